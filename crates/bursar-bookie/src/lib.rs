@@ -1,0 +1,1 @@
+//! A bookie: serves one store over BookKeeper's wire protocol.

@@ -1,0 +1,1 @@
+//! An async client for Bursar and Apache BookKeeper clusters.

@@ -1,0 +1,1 @@
+//! A Bursar cluster inside one process.

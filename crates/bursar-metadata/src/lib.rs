@@ -1,0 +1,1 @@
+//! Ledger metadata, the bookie registry and cookies, on SQLite or ZooKeeper.

@@ -1,0 +1,3 @@
+//! One bookie's disks.
+
+pub mod disk;

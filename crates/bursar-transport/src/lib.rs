@@ -1,0 +1,1 @@
+//! Connections to bookies: framing, pooling, reply matching and timeouts.
