@@ -1,7 +1,20 @@
 //! BookKeeper's wire protocol, entry format and digests, without I/O.
 
+mod cursor;
+mod digest;
+mod entry;
+pub mod entry_list;
+mod frame;
 mod message;
+mod protobuf;
+mod screen;
+mod status;
+mod v2;
+mod v3;
 
+pub use digest::{DigestError, DigestType, Digester, MasterKey, crc32c};
+pub use entry::{EntryHeader, ExplicitLac};
+pub use frame::{DEFAULT_MAX_FRAME_BYTES, DecodeError, FRAME_PREFIX_BYTES, frame_len};
 pub use message::{Bodies, Op, Reply, Request, Response, Status, Wire};
 
 /// Names a ledger. Valid ids fit in an `i64`.
@@ -10,20 +23,5 @@ pub type LedgerId = u64;
 /// An entry's position in its ledger, from 0. Valid ids fit in an `i64`.
 pub type EntryId = u64;
 
-/// What a bookie knows of a ledger's password.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct MasterKey(pub [u8; 20]);
-
-/// How a ledger's entries are checked from writer to reader.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum DigestType {
-    /// zlib's CRC-32.
-    Crc32,
-    /// HMAC-SHA1, keyed by the password.
-    Mac,
-    /// The Castagnoli CRC.
-    #[default]
-    Crc32c,
-    /// No check.
-    Dummy,
-}
+/// The highest valid ledger id or entry id.
+pub const MAX_ID: u64 = i64::MAX as u64;

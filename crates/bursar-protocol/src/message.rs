@@ -5,6 +5,7 @@
 
 use bytes::Bytes;
 
+use crate::cursor::Cursor;
 use crate::{EntryId, LedgerId, MasterKey};
 
 /// How a message is encoded. A response uses its request's.
@@ -37,7 +38,8 @@ pub struct Request<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "the fields are described with their variant")]
 pub enum Op<'a> {
-    /// Stores `body`, a whole entry. Version 2 takes the ids from the body.
+    /// Stores `body`, a whole entry. Version 2 takes the ids from the body. Once decoded, the body
+    /// always starts with a valid [`EntryHeader`](crate::EntryHeader) that has these ids.
     Add {
         ledger: LedgerId,
         entry: EntryId,
@@ -67,7 +69,8 @@ pub enum Op<'a> {
         timeout_ms: Option<u64>,
         piggyback: bool,
     },
-    /// Stores an explicit LAC.
+    /// Stores an explicit LAC. Once decoded, the body always starts with a valid
+    /// [`ExplicitLac`](crate::ExplicitLac) of this ledger, and `lac` is the body's.
     WriteLac { ledger: LedgerId, lac: Option<EntryId>, key: MasterKey, body: &'a [u8] },
     /// Asks for the explicit LAC and the last entry.
     ReadLac { ledger: LedgerId },
@@ -84,6 +87,31 @@ pub enum Op<'a> {
     /// A well-formed frame that no bookie serves, such as an unknown version or operation, or a
     /// key of the wrong length. The answer is `status` with `reply`.
     Refused { status: Status, reply: Reply<'static> },
+}
+
+impl Op<'_> {
+    /// The reply that goes with an error: this request's ids and nothing else.
+    pub fn empty_reply(&self) -> Reply<'static> {
+        match *self {
+            Op::Add { ledger, entry, .. } => Reply::Add { ledger, entry },
+            Op::Read { ledger, entry, .. } | Op::LongPoll { ledger, entry, .. } => {
+                Reply::Read { ledger, entry, body: &[], max_lac: None, lac_updated_ms: None }
+            }
+            Op::BatchRead { ledger, first, request_id, .. } => {
+                Reply::BatchRead { ledger, first, request_id, entries: Bodies::Framed(&[]) }
+            }
+            Op::WriteLac { ledger, .. } => Reply::WriteLac { ledger },
+            Op::ReadLac { ledger } => {
+                Reply::ReadLac { ledger, lac_body: &[], last_entry_body: &[] }
+            }
+            Op::Force { ledger } => Reply::Force { ledger },
+            Op::ListEntries { ledger } => Reply::ListEntries { ledger, list: &[] },
+            Op::BookieInfo { .. } => Reply::BookieInfo { total_bytes: None, free_bytes: None },
+            Op::Auth { .. } => Reply::Auth { plugin: "", payload: &[] },
+            Op::StartTls => Reply::StartTls,
+            Op::Refused { reply, .. } => reply,
+        }
+    }
 }
 
 /// One frame from a bookie.
@@ -139,6 +167,18 @@ pub enum Bodies<'a> {
     Separate(&'a [Bytes]),
     /// As they arrive, each behind its length.
     Framed(&'a [u8]),
+}
+
+impl<'a> Bodies<'a> {
+    /// The entries, in order.
+    pub fn iter(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let (separate, mut framed) = match *self {
+            Bodies::Separate(bodies) => (bodies, Cursor(&[])),
+            Bodies::Framed(bytes) => (&[][..], Cursor(bytes)),
+        };
+        let framed = std::iter::from_fn(move || framed.sized().ok());
+        separate.iter().map(|body| &body[..]).chain(framed)
+    }
 }
 
 /// The outcome of a request.
