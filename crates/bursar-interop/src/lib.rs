@@ -1,0 +1,27 @@
+//! Real servers for the interop suite and the benchmark: ZooKeeper, bookies of both kinds, and
+//! Apache BookKeeper's Java client and shell.
+//!
+//! Every server is a process on a free loopback port. Dropping a fixture kills its process and
+//! deletes its data, and prints the end of its log if the test is failing. Fixtures block, panic
+//! when they cannot do their job, and need Linux and the set-up that `interop/run` does.
+
+mod bookie;
+mod cluster;
+mod driver;
+mod java_client;
+mod jvm;
+mod port;
+mod process;
+mod sandbox;
+mod tool;
+mod wait;
+mod zookeeper;
+
+pub use bookie::{Bookie, Kind};
+pub use cluster::Cluster;
+pub use driver::JavaError;
+pub use java_client::{Appended, Fragment, JavaClient, JavaLedger, JavaMetadata, Protocol, Quorum};
+pub use process::{Exit, Log};
+pub use tool::Tool;
+pub use wait::wait_until;
+pub use zookeeper::ZooKeeper;

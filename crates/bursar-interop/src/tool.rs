@@ -1,0 +1,49 @@
+use std::env;
+use std::ffi::OsStr;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::process::{Exit, Log, Process};
+use crate::{Bookie, jvm, sandbox};
+
+/// A command-line program under way, killed if dropped.
+pub struct Tool {
+    process: Process,
+    log: Log,
+    _directory: TempDir,
+}
+
+impl Tool {
+    /// Starts `bursar` with these arguments.
+    pub fn bursar(arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        Self::spawn("bursar", bursar().args(arguments), sandbox::directory())
+    }
+
+    /// Starts BookKeeper's shell with a bookie's configuration file.
+    pub fn java_shell(bookie: &Bookie, arguments: &[&str]) -> Self {
+        let directory = sandbox::directory();
+        let main_class = "org.apache.bookkeeper.bookie.BookieShell";
+        let mut command = jvm::java(jvm::QUICK_START, directory.path(), main_class);
+        command.arg("-conf").arg(bookie.write_conf()).args(arguments);
+        Self::spawn("BookKeeper's shell", &mut command, directory)
+    }
+
+    fn spawn(name: &str, command: &mut Command, directory: TempDir) -> Self {
+        let log = Log::new(name, directory.path());
+        let process = Process::spawn(command.current_dir(directory.path()), &log);
+        Self { process, log, _directory: directory }
+    }
+
+    /// Waits for it to succeed, and returns all that it printed.
+    pub fn output(self) -> String {
+        let Exit { status, output } = self.process.wait_for_exit(&self.log);
+        assert!(status.success(), "the program failed ({status})");
+        output
+    }
+}
+
+pub(crate) fn bursar() -> Command {
+    let binary = env::var_os("BURSAR_BINARY");
+    Command::new(binary.expect("BURSAR_BINARY, which interop/run and bench/run set"))
+}

@@ -1,0 +1,67 @@
+//! The two kinds of bookie cannot read each other's files. One that started on the other's
+//! directories would come up empty, and say "absent" of entries that its id has acknowledged.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use bursar_interop::{Cluster, Kind, Protocol, Quorum};
+use bursar_protocol::DigestType;
+
+use crate::entries::{self, PASSWORD, assert_java_reads};
+
+/// Every path under `directory`, with the bytes of each file.
+fn contents(directory: &Path) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
+    let mut found = BTreeMap::new();
+    for entry in fs::read_dir(directory).unwrap() {
+        let path = entry.unwrap().path();
+        let bytes = path.is_file().then(|| fs::read(&path).unwrap());
+        if bytes.is_none() {
+            found.extend(contents(&path));
+        }
+        found.insert(path, bytes);
+    }
+    found
+}
+
+/// Starts `intruder` on the directories and settings of a killed `owner`, with and without
+/// storage expansion. It must give up, say `reason`, and leave all as it was.
+fn assert_refused(owner: Kind, intruder: Kind, reason: &[&str]) {
+    let mut cluster = Cluster::running(&[owner]);
+    let client = cluster.java_client(Protocol::V3);
+    let writer = client.create(Quorum(1, 1, 1), DigestType::Crc32c, PASSWORD);
+    let written = entries::small(writer.id, 100);
+    writer.append(&written);
+    writer.close().unwrap();
+    cluster.kill();
+
+    let bookie = &mut cluster.bookies[0];
+    let before = contents(&bookie.data_directory());
+    bookie.kind = intruder;
+    for expansion in [true, false] {
+        bookie.set("allowStorageExpansion", expansion).spawn();
+        let exit = bookie.wait_for_exit();
+        assert!(exit.status.code().is_some_and(|code| code != 0), "{}", exit.status);
+        for words in reason {
+            assert!(exit.output.contains(words), "no {words:?} in:\n{}", exit.output);
+        }
+        let after = contents(&bookie.data_directory());
+        let paths = before.keys().chain(after.keys());
+        let changed: Vec<_> = paths.filter(|&path| before.get(path) != after.get(path)).collect();
+        assert!(changed.is_empty(), "changed: {changed:?}");
+    }
+
+    bookie.kind = owner;
+    cluster.start();
+    assert_java_reads(&cluster.java_client(Protocol::V3), writer.id, &written);
+}
+
+#[test]
+fn a_java_bookie_refuses_our_directories() {
+    assert_refused(Kind::Bursar, Kind::Java, &["InvalidCookieException"]);
+}
+
+#[test]
+fn our_bookie_refuses_javas_directories() {
+    assert_refused(Kind::Java, Kind::Bursar, &["BookKeeper"]);
+}

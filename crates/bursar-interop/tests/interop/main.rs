@@ -1,0 +1,7 @@
+//! Bursar against a real ZooKeeper and Apache BookKeeper. Run it with `interop/run`.
+
+mod directories;
+mod entries;
+mod fixtures;
+mod java_client;
+mod membership;

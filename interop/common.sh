@@ -1,0 +1,44 @@
+# shellcheck shell=bash
+# Set-up shared by interop/run, bench/run and .ci/run. Source it from the repository's root.
+
+# Where the fixtures in crates/bursar-interop look for jars and classes.
+java_dir=target/interop
+
+# need COMMAND PACKAGE: installs the Debian package unless the command is already there.
+need() {
+  command -v "$1" >/dev/null && return
+  echo "installing $2, for $1" >&2
+  local root=()
+  ((EUID == 0)) || root=(sudo)
+  "${root[@]}" apt-get update -qq
+  "${root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq --no-install-recommends "$2" >/dev/null
+}
+
+# Fetches the jars and compiles the driver, each only if its sources have changed.
+prepare_java() {
+  need javac default-jdk-headless
+  need mvn maven
+  if ! cmp -s interop/pom.xml "$java_dir/pom.xml"; then
+    rm -rf "$java_dir"
+    mvn --batch-mode --quiet --file interop/pom.xml \
+      org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies \
+      -DincludeScope=runtime -DoutputDirectory="$PWD/$java_dir/lib"
+    cp interop/pom.xml "$java_dir"
+  fi
+  if ! diff -r interop/driver "$java_dir/driver" >/dev/null 2>&1; then
+    rm -rf "$java_dir/classes" "$java_dir/driver"
+    # BookKeeper's classes name annotations that it does not ship, hence -classfile.
+    javac --release 17 -proc:none -Xlint:all,-classfile -Werror \
+      -cp "$java_dir/lib/*" -d "$java_dir/classes" interop/driver/*.java
+    cp interop/driver/log4j2.properties "$java_dir/classes"
+    cp -r interop/driver "$java_dir"
+  fi
+}
+
+# build_bursar PROFILE_DIR [CARGO_FLAG...]: builds the binary and tells the fixtures where it is.
+build_bursar() {
+  cargo build --package bursar "${@:2}"
+  BURSAR_BINARY=$(realpath "${CARGO_TARGET_DIR:-target}/$1/bursar")
+  export BURSAR_BINARY
+}
