@@ -84,6 +84,19 @@ impl Bookie {
         self.directory.path().join("data")
     }
 
+    /// Every file and directory under [`Self::data_directory`].
+    pub fn paths(&self) -> Vec<PathBuf> {
+        let (mut found, mut unvisited) = (Vec::new(), vec![self.data_directory()]);
+        while let Some(path) = unvisited.pop() {
+            if path.is_dir() {
+                let entries = fs::read_dir(&path).expect("a listing");
+                unvisited.extend(entries.map(|entry| entry.expect("a listing").path()));
+            }
+            found.push(path);
+        }
+        found
+    }
+
     /// The id of its running process.
     pub fn process_id(&self) -> u32 {
         self.running().id()

@@ -35,13 +35,7 @@ impl Cluster {
 
     /// Starts every bookie, and waits until all are serving and registered.
     pub fn start(&mut self) {
-        for index in 0..self.bookies.len() {
-            // A killed Java bookie would sit out its old session first.
-            if self.bookies[index].kind == Kind::Java {
-                self.observer.delete_node(&self.registration_path(index));
-            }
-            self.bookies[index].spawn();
-        }
+        self.bookies.iter_mut().for_each(Bookie::spawn);
         for index in 0..self.bookies.len() {
             self.bookies[index].wait_until_serving();
             wait_until("the bookie registers", || self.registration(index).is_some());
@@ -50,7 +44,13 @@ impl Cluster {
 
     /// Kills every bookie with SIGKILL.
     pub fn kill(&mut self) {
-        self.bookies.iter_mut().for_each(Bookie::kill);
+        for index in 0..self.bookies.len() {
+            self.bookies[index].kill();
+            // On its next start, a Java bookie would sit out its old session.
+            if self.bookies[index].kind == Kind::Java {
+                self.observer.delete_node(&self.registration_path(index));
+            }
+        }
     }
 
     /// Its metadata URI.

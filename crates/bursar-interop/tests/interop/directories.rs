@@ -3,25 +3,17 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use bursar_interop::{Cluster, Kind, Protocol, Quorum};
+use bursar_interop::{Bookie, Cluster, Kind, Protocol, Quorum};
 use bursar_protocol::DigestType;
 
 use crate::entries::{self, PASSWORD, assert_java_reads};
 
-/// Every path under `directory`, with the bytes of each file.
-fn contents(directory: &Path) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
-    let mut found = BTreeMap::new();
-    for entry in fs::read_dir(directory).unwrap() {
-        let path = entry.unwrap().path();
-        let bytes = path.is_file().then(|| fs::read(&path).unwrap());
-        if bytes.is_none() {
-            found.extend(contents(&path));
-        }
-        found.insert(path, bytes);
-    }
-    found
+/// Every path in the bookie's directories, with the bytes of each file.
+fn contents(bookie: &Bookie) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
+    let read = |path: PathBuf| (path.clone(), path.is_file().then(|| fs::read(path).unwrap()));
+    bookie.paths().into_iter().map(read).collect()
 }
 
 /// Starts `intruder` on the directories and settings of a killed `owner`, with and without
@@ -36,7 +28,7 @@ fn assert_refused(owner: Kind, intruder: Kind, reason: &[&str]) {
     cluster.kill();
 
     let bookie = &mut cluster.bookies[0];
-    let before = contents(&bookie.data_directory());
+    let before = contents(bookie);
     bookie.kind = intruder;
     for expansion in [true, false] {
         bookie.set("allowStorageExpansion", expansion).spawn();
@@ -45,7 +37,7 @@ fn assert_refused(owner: Kind, intruder: Kind, reason: &[&str]) {
         for words in reason {
             assert!(exit.output.contains(words), "no {words:?} in:\n{}", exit.output);
         }
-        let after = contents(&bookie.data_directory());
+        let after = contents(bookie);
         let paths = before.keys().chain(after.keys());
         let changed: Vec<_> = paths.filter(|&path| before.get(path) != after.get(path)).collect();
         assert!(changed.is_empty(), "changed: {changed:?}");

@@ -1,5 +1,6 @@
 //! Bursar against a real ZooKeeper and Apache BookKeeper. Run it with `interop/run`.
 
+mod benchmark;
 mod directories;
 mod entries;
 mod fixtures;
