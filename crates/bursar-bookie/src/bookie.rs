@@ -1,0 +1,148 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use bursar_metadata::{BookieAddress, BookieId, Metadata};
+use bursar_runtime::{Env, Task, Watched};
+use bursar_store::disk::Disk;
+use bursar_store::{Store, Workers};
+use tokio::time::timeout;
+
+use crate::admission::Admission;
+use crate::budget::Budget;
+use crate::collector::Collector;
+use crate::identity::directories::{self, Directories};
+use crate::registration::Registration;
+use crate::service::Service;
+use crate::{BookieConfig, StartError, acceptor, identity};
+
+/// How long a stop waits for each of the metadata store and the clients.
+const GOODBYE: Duration = Duration::from_secs(2);
+const MAX_COLLECTION_INTERVAL: Duration = Duration::from_secs(60);
+
+/// A running bookie. Dropping it ends it as a crash would.
+pub struct Bookie {
+    id: BookieId,
+    port: u16,
+    metadata: Metadata,
+    service: Arc<Service>,
+    registered: Arc<Watched<bool>>,
+    registration: Option<Task>,
+    acceptor: Task,
+    helpers: [Task; 2],
+    workers: Workers,
+    directories: Directories,
+}
+
+impl Bookie {
+    /// Checks the bookie's identity, recovers its store and starts serving. Registration follows
+    /// in the background. `metadata` must be a session of this bookie's own.
+    pub async fn start(
+        config: BookieConfig,
+        metadata: Metadata,
+        env: Env,
+        disk: Arc<dyn Disk>,
+    ) -> Result<Self, StartError> {
+        config.validate()?;
+        let directories =
+            env.run_blocking(Directories::claim(config.clone(), disk.clone())).await?;
+        let listener = env.listen(&config.listen_host, config.port).await.map_err(|cause| {
+            StartError::Listen { address: format!("{}:{}", config.listen_host, config.port), cause }
+        })?;
+        let (host, port) = (config.advertised_host.clone(), listener.port());
+        let id = match config.id.clone() {
+            Some(id) => id,
+            None => format!("{host}:{port}").parse()?,
+        };
+        let identity = identity::settle(&directories, &id, &config, &metadata, &env, &disk).await?;
+        let (store, workers) =
+            Store::open(directories::store_config(&config), &env, disk.clone()).await?;
+
+        let (admission, admitting) = Admission::new(metadata.clone(), identity.floor);
+        let collector =
+            Collector { store: store.clone(), metadata: metadata.clone(), cookie: identity.cookie };
+        let collecting = collector.run(config.collection_interval.min(MAX_COLLECTION_INTERVAL));
+        let registered = Arc::new(Watched::new(false));
+        let registration = Registration {
+            id: id.clone(),
+            address: BookieAddress { host, port },
+            read_only: config.read_only,
+            dir: directories::current(&config.ledger_dirs[0]),
+            metadata: metadata.clone(),
+            env: env.clone(),
+            disk: disk.clone(),
+            registered: registered.clone(),
+        };
+        let service = Arc::new(Service {
+            store,
+            admission,
+            budget: Budget::new(config.memory_bytes),
+            env: env.clone(),
+            disk,
+            ledger_dirs: config.ledger_dirs,
+            max_frame_bytes: config.max_frame_bytes,
+            read_only: config.read_only,
+            stopping: Watched::new(false),
+        });
+        Ok(Self {
+            acceptor: env.spawn(acceptor::run(service.clone(), listener)),
+            registration: Some(env.spawn(registration.run())),
+            helpers: [env.spawn(admitting), env.spawn(collecting)],
+            id,
+            port,
+            metadata,
+            service,
+            registered,
+            workers,
+            directories,
+        })
+    }
+
+    /// Its name in the cluster.
+    pub fn id(&self) -> &BookieId {
+        &self.id
+    }
+
+    /// The port that it listens on.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// Waits until clients can find it.
+    pub async fn registered(&self) {
+        self.registered.wait_for(|registered| registered.then_some(())).await;
+    }
+
+    /// Waits for a write or sync to fail, and says where. From then on it only serves reads.
+    pub async fn failed(&self) -> String {
+        self.service.store.failed().await.to_string()
+    }
+
+    /// Leaves the registry, answers the requests that it has read, and closes its files and its
+    /// metadata session.
+    pub async fn stop(mut self) {
+        let metadata = self.metadata.clone();
+        if let Some(registration) = self.registration.take() {
+            registration.cancel().await;
+        }
+        if self.registered.read(|registered| *registered) {
+            // Failing this, the registration ends with the session.
+            let _ = timeout(GOODBYE, metadata.unregister_bookie(&self.id)).await;
+        }
+        self.service.stopping.update(|stopping| *stopping = true);
+        let _ = timeout(GOODBYE, &mut self.acceptor).await;
+        self.workers.drain().await;
+        self.kill().await;
+        metadata.close().await;
+    }
+
+    /// Ends it as a crash would, and waits until its port and directories are free. Its metadata
+    /// session is left open.
+    pub async fn kill(self) {
+        for task in [self.acceptor].into_iter().chain(self.registration).chain(self.helpers) {
+            task.cancel().await;
+        }
+        drop(self.service);
+        self.workers.close().await;
+        drop(self.directories);
+    }
+}

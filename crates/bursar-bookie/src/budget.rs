@@ -1,0 +1,93 @@
+//! The connections' share of the memory cap.
+
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+/// Pools are apart so that memory which is freed unaided never waits on memory that is not.
+pub(crate) struct Budget {
+    /// Larger socket buffers for busy connections. Nobody waits for these.
+    pub socket_buffers: Pool,
+    /// Frames that do not fit their connection's buffer. They have a deadline.
+    pub large_frames: Pool,
+    /// Requests that wait for metadata, the disk or their turn.
+    pub parked: Pool,
+    pub replies: Pool,
+    pub long_polls: Pool,
+}
+
+impl Budget {
+    pub fn new(memory_bytes: usize) -> Self {
+        let share = |sixty_fourths: usize| Pool::new(memory_bytes / 64 * sixty_fourths);
+        Self {
+            socket_buffers: share(2),
+            large_frames: share(3),
+            parked: share(2),
+            replies: share(3),
+            long_polls: share(2),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Pool {
+    bytes: usize,
+    free: Arc<Semaphore>,
+}
+
+/// Bytes of a pool, given back on drop.
+pub(crate) type Lease = OwnedSemaphorePermit;
+
+impl Pool {
+    fn new(bytes: usize) -> Self {
+        let bytes = bytes.min(u32::MAX as usize);
+        Self { bytes, free: Arc::new(Semaphore::new(bytes)) }
+    }
+
+    pub fn try_lease(&self, bytes: usize) -> Option<Lease> {
+        self.free.clone().try_acquire_many_owned(bytes.try_into().ok()?).ok()
+    }
+
+    /// Waits its turn. Asking for more than the pool has takes all of it.
+    pub async fn lease(self, bytes: usize) -> Lease {
+        self.free.acquire_many_owned(bytes.min(self.bytes) as u32).await.expect("never closed")
+    }
+}
+
+/// What one connection may use: a small base, and what it has leased on top.
+pub(crate) struct Allowance {
+    pool: Pool,
+    base_bytes: usize,
+    lease: Option<Lease>,
+}
+
+impl Allowance {
+    pub fn new(pool: &Pool, base_bytes: usize) -> Self {
+        Self { pool: pool.clone(), base_bytes, lease: None }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.base_bytes + self.lease.as_ref().map_or(0, Lease::num_permits)
+    }
+
+    /// Grows to `bytes` if the pool has that much now.
+    pub fn covers(&mut self, bytes: usize) -> bool {
+        if bytes > self.bytes() {
+            let missing = (bytes - self.bytes()).next_multiple_of(16 << 10);
+            match (self.pool.try_lease(missing), &mut self.lease) {
+                (None, _) => return false,
+                (Some(more), Some(lease)) => lease.merge(more),
+                (more, lease) => *lease = more,
+            }
+        }
+        true
+    }
+
+    pub fn is_leasing(&self) -> bool {
+        self.lease.is_some()
+    }
+
+    pub fn release(&mut self) {
+        self.lease = None;
+    }
+}

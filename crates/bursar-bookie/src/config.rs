@@ -1,0 +1,74 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bursar_metadata::BookieId;
+use bursar_protocol::DEFAULT_MAX_FRAME_BYTES;
+
+use crate::StartError;
+
+const MIN_MEMORY_BYTES: usize = 16 << 20;
+const MAX_FRAME_BYTES: usize = 1 << 30;
+
+/// How a bookie is set up.
+#[derive(Clone, Debug)]
+pub struct BookieConfig {
+    /// Its name in ledgers' metadata. The default is `<advertised_host>:<port>`.
+    pub id: Option<BookieId>,
+    /// The address to bind.
+    pub listen_host: String,
+    /// The port to bind; 0 picks a free one.
+    pub port: u16,
+    /// The address that clients are told to dial.
+    pub advertised_host: String,
+    /// Where entries are first written, with a thread for each directory.
+    pub journal_dirs: Vec<PathBuf>,
+    /// Where entries are kept. These may also be journal directories.
+    pub ledger_dirs: Vec<PathBuf>,
+    /// Where the catalog is kept. The default is the first ledger directory.
+    pub index_dir: Option<PathBuf>,
+    /// The cap on buffers and caches; at least 16 MiB.
+    pub memory_bytes: usize,
+    /// The size of a data file, up to a quarter of `memory_bytes`.
+    pub segment_bytes: u64,
+    /// A larger frame closes its connection. Counts the four length bytes.
+    pub max_frame_bytes: usize,
+    /// Refuses adds other than recovery's.
+    pub read_only: bool,
+    /// The longest wait between two looks for deleted ledgers.
+    pub collection_interval: Duration,
+}
+
+impl BookieConfig {
+    /// A bookie on a free loopback port, with the default sizes.
+    pub fn new(journal_dir: impl Into<PathBuf>, ledger_dir: impl Into<PathBuf>) -> Self {
+        Self {
+            id: None,
+            listen_host: "127.0.0.1".into(),
+            port: 0,
+            advertised_host: "127.0.0.1".into(),
+            journal_dirs: vec![journal_dir.into()],
+            ledger_dirs: vec![ledger_dir.into()],
+            index_dir: None,
+            memory_bytes: 256 << 20,
+            segment_bytes: 64 << 20,
+            max_frame_bytes: DEFAULT_MAX_FRAME_BYTES,
+            read_only: false,
+            collection_interval: Duration::from_secs(60),
+        }
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), StartError> {
+        let problem = if self.journal_dirs.is_empty() || self.ledger_dirs.is_empty() {
+            "a bookie needs at least one journal directory and one ledger directory"
+        } else if self.memory_bytes < MIN_MEMORY_BYTES {
+            "a bookie needs a memory cap of at least 16 MiB; raise it"
+        } else if self.max_frame_bytes > MAX_FRAME_BYTES.min(self.memory_bytes / 2) {
+            "the frame limit may be at most half of the memory cap, and 1 GiB; lower it or raise the cap"
+        } else if self.segment_bytes < 16 << 10 {
+            "a segment must be at least 16 KiB"
+        } else {
+            return Ok(());
+        };
+        Err(StartError::Config(problem.into()))
+    }
+}

@@ -1,0 +1,73 @@
+//! Replies to adds, held back until their entries are synced.
+//!
+//! Refusals queue here too. Version 2 matches replies by ledger and entry alone, so an "ok" that
+//! changed places with a "fenced" would be taken for the other request's.
+
+use std::collections::VecDeque;
+
+use bursar_protocol::{FRAME_PREFIX_BYTES, Response, Status, frame_len};
+use bursar_store::{Store, Ticket};
+
+/// Some 37,000 adds in flight on one connection.
+const FULL_BYTES: usize = 1 << 20;
+
+#[derive(Default)]
+pub(super) struct Acks {
+    encoded: Vec<u8>,
+    /// What each stretch of `encoded` waits for, and its length.
+    stretches: VecDeque<(Option<Ticket>, usize)>,
+}
+
+impl Acks {
+    #[inline]
+    pub fn push(&mut self, response: &Response<'_>, after: Option<Ticket>) {
+        let start = self.encoded.len();
+        response.encode(&mut self.encoded);
+        let len = self.encoded.len() - start;
+        match self.stretches.back_mut() {
+            Some((last, stretch)) if *last == after => *stretch += len,
+            _ => self.stretches.push_back((after, len)),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.stretches.is_empty()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.encoded.len() >= FULL_BYTES
+    }
+
+    pub fn awaited(&self) -> Option<Ticket> {
+        self.stretches.front()?.0
+    }
+
+    /// Moves the replies that are due to `out`.
+    pub fn release(&mut self, store: &Store, out: &mut Vec<u8>) {
+        let mut released = 0;
+        while let Some(&(after, len)) = self.stretches.front()
+            && let Some(outcome) = after.map_or(Some(Ok(())), |ticket| store.outcome(ticket))
+        {
+            let replies = &self.encoded[released..released + len];
+            match outcome {
+                Ok(()) => out.extend_from_slice(replies),
+                Err(status) => restate(replies, status, out),
+            }
+            released += len;
+            self.stretches.pop_front();
+        }
+        self.encoded.drain(..released);
+    }
+
+    pub fn shrink(&mut self) {
+        self.encoded.shrink_to_fit();
+    }
+}
+
+fn restate(mut replies: &[u8], status: Status, out: &mut Vec<u8>) {
+    while let Ok(Some(len)) = frame_len(replies, usize::MAX) {
+        let response = Response::decode(&replies[FRAME_PREFIX_BYTES..len]).expect("we encoded it");
+        Response { status, ..response }.encode(out);
+        replies = &replies[len..];
+    }
+}

@@ -1,0 +1,338 @@
+//! One connection's requests, from frames to replies, without the socket.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bursar_protocol::{
+    DecodeError, EntryId, FRAME_PREFIX_BYTES, LedgerId, MasterKey, Op, Reply, Request, Response,
+    Status, Wire, frame_len,
+};
+use bursar_store::{Appender, Entry, NotStaged, Ticket};
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+
+use super::acks::Acks;
+use super::lanes::{Lane, Lanes};
+use super::outbox::Outbox;
+use crate::admission::Verdict;
+use crate::service::{Found, Service, respond};
+
+/// Lanes other than adds' that one connection may have waiting on the store.
+const MAX_PERFORMING: usize = 64;
+/// The most that a batch read returns when it had to wait.
+const WAITED_REPLY_BYTES: usize = 256 << 10;
+const LONG_POLL_BYTES: usize = 512;
+
+/// The end of a wait.
+pub(super) enum Woken {
+    /// A ledger was loaded, and perhaps its writer judged.
+    Gate(LedgerId, Result<Option<Verdict>, Status>),
+    /// The first request of a lane was performed.
+    Performed(Lane, Status, Found),
+    /// A long poll is due.
+    Poll(Bytes),
+}
+
+struct Add<'a> {
+    frame: &'a [u8],
+    wire: Wire,
+    ledger: LedgerId,
+    id: EntryId,
+    key: MasterKey,
+    recovery: bool,
+    entry: Result<Entry<'a>, Status>,
+}
+
+impl<'a> Add<'a> {
+    #[inline]
+    fn new(frame: &'a [u8], request: &Request<'a>, read_only: bool) -> Option<Self> {
+        let Op::Add { ledger, entry: id, key, body, recovery, .. } = request.op else {
+            return None;
+        };
+        let entry = match read_only && !request.high_priority {
+            true => Err(Status::ReadOnly),
+            false => Entry::new(body)
+                .filter(|entry| entry.ids() == (ledger, id))
+                .ok_or(Status::BadRequest),
+        };
+        Some(Self { frame, wire: request.wire, ledger, id, key, recovery, entry })
+    }
+
+    #[inline]
+    fn stage(&self, appender: &mut Appender<'_>) -> Result<Ticket, NotStaged> {
+        let entry = self.entry.as_ref().map_err(|status| NotStaged::Refused(*status))?;
+        appender.add(entry, &self.key, self.recovery)
+    }
+
+    #[inline]
+    fn answer(&self, outcome: Result<Ticket, Status>, acks: &mut Acks) {
+        let reply = Reply::Add { ledger: self.ledger, entry: self.id };
+        let status = outcome.err().unwrap_or(Status::Ok);
+        acks.push(&Response { wire: self.wire, status, reply }, outcome.ok());
+    }
+}
+
+pub(super) struct Requests {
+    service: Arc<Service>,
+    pub outbox: Outbox,
+    pub acks: Acks,
+    pub lanes: Lanes,
+    pub waits: FuturesUnordered<BoxFuture<'static, Woken>>,
+    /// A batch that our adds found full.
+    pub full_batch: Option<Ticket>,
+    /// Open lanes that wait only for room in the outbox or among `performing`.
+    runnable: VecDeque<Lane>,
+    performing: usize,
+    found: Found,
+}
+
+impl Requests {
+    pub fn new(service: Arc<Service>) -> Self {
+        Self {
+            outbox: Outbox::new(&service.budget),
+            acks: Acks::default(),
+            lanes: Lanes::new(&service.budget),
+            waits: FuturesUnordered::new(),
+            full_batch: None,
+            runnable: VecDeque::new(),
+            performing: 0,
+            found: Found::default(),
+            service,
+        }
+    }
+
+    /// False while more requests would take memory past this connection's share.
+    pub fn wants_more(&mut self) -> bool {
+        self.full_batch.is_none()
+            && !self.acks.is_full()
+            && !self.lanes.is_full()
+            && !self.outbox.is_full()
+    }
+
+    /// Handles the whole frames in `bytes`, and returns their length.
+    pub fn receive(&mut self, bytes: &[u8]) -> Result<usize, DecodeError> {
+        let mut adds = Vec::new();
+        let mut rest = bytes;
+        while let Some(len) = frame_len(rest, self.service.max_frame_bytes)?
+            && let Some(frame) = rest.get(FRAME_PREFIX_BYTES..len)
+        {
+            let request = Request::decode(frame)?;
+            match Add::new(frame, &request, self.service.read_only) {
+                Some(add) => {
+                    if adds.is_empty() {
+                        adds.reserve(rest.len() / len);
+                    }
+                    adds.push(add);
+                }
+                None => self.receive_other(frame, &request),
+            }
+            rest = &rest[len..];
+        }
+        if !adds.is_empty() {
+            self.stage(&adds);
+        }
+        Ok(bytes.len() - rest.len())
+    }
+
+    fn stage(&mut self, adds: &[Add<'_>]) {
+        let service = self.service.clone();
+        for mut appender in service.store.appenders() {
+            for add in adds {
+                let lane = Lane::Adds(add.ledger);
+                if !appender.serves(add.ledger) {
+                    continue;
+                }
+                if self.lanes.has(lane) || !self.try_stage(add, &mut appender, Ok(None)) {
+                    self.lanes.park(lane, add.frame);
+                }
+            }
+            self.full_batch = self.full_batch.or(appender.fullness());
+        }
+    }
+
+    /// False if the add must wait, for something that is then under way. `gate` is how the last
+    /// such wait ended.
+    #[inline]
+    fn try_stage(
+        &mut self,
+        add: &Add<'_>,
+        appender: &mut Appender<'_>,
+        gate: Result<Option<Verdict>, Status>,
+    ) -> bool {
+        let outcome = match (add.stage(appender), gate) {
+            (Ok(ticket), _) => Ok(ticket),
+            (Err(NotStaged::Refused(status)), _) => Err(status),
+            (Err(NotStaged::NotAdmitted), Ok(Some(verdict))) if Some(add.id) > verdict.through => {
+                Err(verdict.refusal)
+            }
+            (Err(_), Err(status)) => Err(status),
+            (Err(obstacle), Ok(_)) => {
+                self.open_gate(add.ledger, obstacle);
+                return false;
+            }
+        };
+        add.answer(outcome, &mut self.acks);
+        true
+    }
+
+    fn open_gate(&mut self, ledger: LedgerId, obstacle: NotStaged) {
+        let service = self.service.clone();
+        self.waits.push(Box::pin(async move {
+            let outcome = match obstacle {
+                NotStaged::NotAdmitted => {
+                    service.admission.admit(&service.store, ledger).await.map(Some)
+                }
+                _ => service.store.load(ledger).await.map(|_| None),
+            };
+            Woken::Gate(ledger, outcome)
+        }));
+    }
+
+    fn release_adds(&mut self, ledger: LedgerId, gate: Result<Option<Verdict>, Status>) {
+        let service = self.service.clone();
+        let mut appender = service.store.appender(ledger);
+        while let Some(frame) = self.lanes.front(Lane::Adds(ledger)) {
+            let add = Add::new(&frame, &decoded(&frame), service.read_only).expect("it is an add");
+            if !self.try_stage(&add, &mut appender, gate) {
+                break;
+            }
+            self.lanes.pop(Lane::Adds(ledger));
+        }
+        self.full_batch = self.full_batch.or(appender.fullness());
+    }
+
+    fn receive_other(&mut self, frame: &[u8], request: &Request<'_>) {
+        if let Op::LongPoll { ledger, previous_lac, timeout_ms: Some(timeout_ms), .. } = request.op
+        {
+            return self.park_poll(frame, request, ledger, previous_lac, timeout_ms);
+        }
+        let lane = lane_of(&request.op);
+        if self.lanes.has(lane) || self.outbox.is_full() || !self.answer_from_memory(request) {
+            self.park(lane, frame);
+        }
+    }
+
+    fn park(&mut self, lane: Lane, frame: &[u8]) {
+        if self.lanes.park(lane, frame) {
+            self.runnable.push_back(lane);
+        }
+    }
+
+    /// Polls are in no lane while they wait: only version 3 has them, and its replies are matched
+    /// by transaction.
+    fn park_poll(
+        &mut self,
+        frame: &[u8],
+        request: &Request<'_>,
+        ledger: LedgerId,
+        previous_lac: Option<EntryId>,
+        timeout_ms: u64,
+    ) {
+        let Some(lease) = self.service.budget.long_polls.try_lease(LONG_POLL_BYTES + frame.len())
+        else {
+            return respond(request, Status::TooManyRequests, &self.found, &mut self.outbox.bytes);
+        };
+        let (service, frame) = (self.service.clone(), Bytes::copy_from_slice(frame));
+        self.waits.push(Box::pin(async move {
+            let _lease = lease;
+            let moved = service.store.await_lac(ledger, previous_lac);
+            let _ = tokio::time::timeout(Duration::from_millis(timeout_ms), moved).await;
+            Woken::Poll(frame)
+        }));
+    }
+
+    /// Answers a plain read whose first entry is cached.
+    fn answer_from_memory(&mut self, request: &Request<'_>) -> bool {
+        let (Op::Read { ledger, entry: Some(first), fence: None }
+        | Op::BatchRead { ledger, first: Some(first), fence: None, .. }) = request.op
+        else {
+            return false;
+        };
+        let limit = self.service.limit(&request.op, usize::MAX);
+        let found = &mut self.found;
+        found.lac = self.service.store.read_cached(ledger, first, limit, &mut found.entries);
+        if found.entries.is_empty() {
+            return false;
+        }
+        let framed = |entry: &Bytes| FRAME_PREFIX_BYTES + entry.len();
+        let mut bytes: usize = found.entries.iter().map(framed).sum();
+        let room = self.outbox.room(bytes);
+        while bytes > room && found.entries.len() > 1 {
+            bytes -= found.entries.pop().as_ref().map_or(0, framed);
+        }
+        respond(request, Status::Ok, found, &mut self.outbox.bytes);
+        found.entries.clear();
+        true
+    }
+
+    /// Does all that can be done without waiting.
+    pub fn advance(&mut self) {
+        self.acks.release(&self.service.store, &mut self.outbox.bytes);
+        while self.performing < MAX_PERFORMING
+            && !self.outbox.is_full()
+            && let Some(lane) = self.runnable.pop_front()
+        {
+            self.serve(lane);
+        }
+    }
+
+    fn serve(&mut self, lane: Lane) {
+        while let Some(frame) = self.lanes.front(lane) {
+            if self.outbox.is_full() {
+                return self.runnable.push_back(lane);
+            }
+            if !self.answer_from_memory(&decoded(&frame)) {
+                self.performing += 1;
+                let service = self.service.clone();
+                return self.waits.push(Box::pin(async move {
+                    let mut found = Found::default();
+                    let outcome =
+                        service.perform(&decoded(&frame), WAITED_REPLY_BYTES, &mut found).await;
+                    Woken::Performed(lane, outcome.err().unwrap_or(Status::Ok), found)
+                }));
+            }
+            self.lanes.pop(lane);
+        }
+    }
+
+    pub fn wake(&mut self, woken: Woken) {
+        match woken {
+            Woken::Gate(ledger, gate) => self.release_adds(ledger, gate),
+            Woken::Performed(lane, status, found) => {
+                self.performing -= 1;
+                // Entries are not held for a peer that is not reading: the request is repeated.
+                if found.entries.is_empty() || !self.outbox.is_full() {
+                    let frame = self.lanes.front(lane).expect("it stays first until answered");
+                    respond(&decoded(&frame), status, &found, &mut self.outbox.bytes);
+                    self.lanes.pop(lane);
+                }
+                if self.lanes.has(lane) {
+                    self.runnable.push_back(lane);
+                }
+            }
+            Woken::Poll(frame) => self.park(lane_of(&decoded(&frame).op), &frame),
+        }
+    }
+}
+
+fn decoded(parked: &[u8]) -> Request<'_> {
+    Request::decode(parked).expect("it was decoded before it was parked")
+}
+
+fn lane_of(op: &Op<'_>) -> Lane {
+    match *op {
+        Op::Add { ledger, .. } => Lane::Adds(ledger),
+        Op::Read { ledger, .. }
+        | Op::BatchRead { ledger, .. }
+        | Op::LongPoll { ledger, .. }
+        | Op::WriteLac { ledger, .. }
+        | Op::ReadLac { ledger }
+        | Op::Force { ledger }
+        | Op::ListEntries { ledger } => Lane::Others(ledger),
+        Op::BookieInfo { .. } | Op::Auth { .. } | Op::StartTls | Op::Refused { .. } => {
+            Lane::Others(LedgerId::MAX)
+        }
+    }
+}

@@ -1,0 +1,23 @@
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// A disk operation that failed, and where.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}: {cause}", path.display())]
+pub struct DiskError {
+    path: PathBuf,
+    cause: Arc<io::Error>,
+}
+
+/// Adds the path to an I/O error.
+pub trait At<T> {
+    /// Blames `path`.
+    fn at(self, path: &Path) -> Result<T, DiskError>;
+}
+
+impl<T> At<T> for io::Result<T> {
+    fn at(self, path: &Path) -> Result<T, DiskError> {
+        self.map_err(|cause| DiskError { path: path.to_owned(), cause: Arc::new(cause) })
+    }
+}

@@ -1,0 +1,169 @@
+//! Reads: from the tail cache, from windows read ahead, or from disk.
+
+mod fetch;
+pub(crate) mod windows;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use bursar_protocol::{EntryId, LedgerId, Status};
+use bytes::Bytes;
+use futures::FutureExt;
+
+use self::fetch::Located;
+use self::windows::Window;
+use crate::Store;
+
+/// What a read of a cold entry brings in. Each window read ahead is larger than the last.
+const FIRST_WINDOW_BYTES: usize = 128 << 10;
+const MAX_WINDOW_BYTES: usize = 2 << 20;
+
+/// How much a read may return. The first entry is returned whatever its size.
+#[derive(Clone, Copy, Debug)]
+pub struct Limit {
+    /// At least 1.
+    pub entries: usize,
+    /// Each entry counts 4 bytes more than its length, as on the wire.
+    pub bytes: usize,
+}
+
+impl Limit {
+    /// A single entry.
+    pub const ONE: Self = Self { entries: 1, bytes: 0 };
+}
+
+/// Collects consecutive entries from one source after another.
+pub(crate) struct Gather<'a> {
+    pub next: EntryId,
+    left: Limit,
+    out: &'a mut Vec<Bytes>,
+}
+
+impl<'a> Gather<'a> {
+    fn new(first: EntryId, limit: Limit, out: &'a mut Vec<Bytes>) -> Self {
+        out.clear();
+        Self { next: first, left: limit, out }
+    }
+
+    pub fn take(&mut self, mut entries: impl Iterator<Item = (EntryId, Bytes)>) {
+        while self.left.entries > 0
+            && let Some((_, body)) = entries.next().filter(|(entry, _)| *entry == self.next)
+        {
+            if body.len() + 4 > self.left.bytes && !self.out.is_empty() {
+                self.left.entries = 0;
+                return;
+            }
+            self.left.entries -= 1;
+            self.left.bytes = self.left.bytes.saturating_sub(body.len() + 4);
+            self.next += 1;
+            self.out.push(body);
+        }
+    }
+}
+
+impl Store {
+    /// Fills `out` with consecutive entries from `first`, as far as they are in memory, so it
+    /// may stay empty. Returns a lower bound of the ledger's LAC.
+    pub fn read_cached(
+        &self,
+        ledger: LedgerId,
+        first: EntryId,
+        limit: Limit,
+        out: &mut Vec<Bytes>,
+    ) -> Option<EntryId> {
+        self.gather(ledger, &mut Gather::new(first, limit, out))
+    }
+
+    /// Fills `out` with at least one entry, consecutive from `first`. Returns a lower bound of
+    /// the ledger's LAC.
+    ///
+    /// `NoLedger` and `NoEntry` mean that the entry was never acknowledged.
+    pub async fn read(
+        &self,
+        ledger: LedgerId,
+        first: EntryId,
+        limit: Limit,
+        out: &mut Vec<Bytes>,
+    ) -> Result<Option<EntryId>, Status> {
+        let mut gather = Gather::new(first, limit, out);
+        let mut lac = self.gather(ledger, &mut gather);
+        if gather.out.is_empty()
+            && let Some(coming) = self.0.windows.coming((ledger, first))
+        {
+            // Its errors and misses may be older than this request, so they do not count.
+            let _ = coming.await;
+            lac = self.gather(ledger, &mut gather);
+        }
+        if gather.out.is_empty() {
+            let bytes = self.window_bytes(FIRST_WINDOW_BYTES);
+            let window = self.0.clone().fetch(ledger, first, bytes, true).await?;
+            self.take_from(ledger, &window, &mut gather);
+            lac = lac.max(window.lac);
+        }
+        Ok(lac)
+    }
+
+    /// The highest entry held.
+    pub async fn last_entry(&self, ledger: LedgerId) -> Result<EntryId, Status> {
+        let located =
+            self.0.locate(ledger, |part| &part.slots[part.slots.len().max(1) - 1..]).await?;
+        if self.marks().damaged {
+            return Err(Status::Unknown);
+        }
+        let unsealed = located.copies.slots.iter().map(|(_, slot)| slot.entry);
+        let sealed = located.holdings.extents.iter().map(|extent| extent.last);
+        unsealed.chain(sealed).max().ok_or(Status::NoEntry)
+    }
+
+    /// The ids of the entries held, ascending.
+    pub async fn entry_ids(&self, ledger: LedgerId) -> Result<Vec<EntryId>, Status> {
+        let Located { holdings, copies } = self.0.locate(ledger, |part| &part.slots).await?;
+        let copies = self.0.add_sealed_copies(copies, holdings.extents, 0, usize::MAX).await;
+        let mut ids: Vec<_> = copies.slots.iter().map(|(_, slot)| slot.entry).collect();
+        ids.sort();
+        ids.dedup();
+        if copies.incomplete { Err(Status::Io) } else { Ok(ids) }
+    }
+
+    fn gather(&self, ledger: LedgerId, gather: &mut Gather<'_>) -> Option<EntryId> {
+        let mut lac = self.0.recent.read().gather(ledger, gather);
+        while gather.left.entries > 0
+            && let Some(window) = self.0.windows.covering(ledger, gather.next)
+        {
+            let before = gather.next;
+            self.take_from(ledger, &window, gather);
+            lac = lac.max(window.lac);
+            if gather.next == before {
+                break;
+            }
+        }
+        lac
+    }
+
+    /// A reader that has moved past a window's first entry is taken to be going on.
+    fn take_from(&self, ledger: LedgerId, window: &Arc<Window>, gather: &mut Gather<'_>) {
+        gather.take(window.entries_from(gather.next).iter().cloned());
+        let is_moving = gather.next > window.entries[0].0 + 1 || window.entries.len() == 1;
+        if is_moving && window.has_sequel.swap(false, Ordering::Relaxed) {
+            self.read_ahead(ledger, window.last() + 1, self.window_bytes(4 * window.weight));
+        }
+    }
+
+    fn read_ahead(&self, ledger: LedgerId, first: EntryId, bytes: usize) {
+        let shared = self.0.clone();
+        if !shared.has_room_for_reading(bytes) || shared.windows.covering(ledger, first).is_some() {
+            return;
+        }
+        let fetch = shared.clone().fetch(ledger, first, bytes, false).boxed();
+        let fetch = shared.windows.expect((ledger, first), fetch);
+        let task = self.0.env.spawn(async move {
+            let _ = fetch.await;
+            shared.windows.arrived((ledger, first));
+        });
+        task.detach();
+    }
+
+    fn window_bytes(&self, wanted: usize) -> usize {
+        wanted.min(MAX_WINDOW_BYTES).min(self.0.sizes.read_ahead_bytes / 8)
+    }
+}

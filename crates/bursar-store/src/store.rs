@@ -1,0 +1,269 @@
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bursar_protocol::{EntryId, ExplicitLac, LedgerId, MAX_ID, MasterKey, Status};
+use bursar_runtime::{Env, Watched};
+use bytes::Bytes;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
+
+use crate::catalog::{Catalog, Holdings};
+use crate::config::Sizes;
+use crate::disk::Disk;
+use crate::error::{At, DiskError};
+use crate::facts::{Facts, MAX_EXPLICIT_LAC_BYTES, Marks};
+use crate::journal::{Appender, Journal, Loaded, NotStaged, Ticket};
+use crate::read::windows::Windows;
+use crate::recent::Recent;
+use crate::sealed::Sealed;
+use crate::watchers::Watchers;
+
+/// Disk reads in flight.
+pub(crate) const READ_THREADS: usize = 32;
+
+pub(crate) struct Shared {
+    pub env: Env,
+    pub disk: Arc<dyn Disk>,
+    pub sizes: Sizes,
+    pub journals: Vec<Journal>,
+    pub recent: RwLock<Recent>,
+    pub sealed: Sealed,
+    pub catalog: Catalog,
+    pub catalog_dir: PathBuf,
+    pub windows: Windows,
+    pub watchers: Watchers,
+    pub marks: Mutex<Marks>,
+    pub failure: Watched<Option<DiskError>>,
+    pub read_threads: Semaphore,
+    /// In KiB.
+    pub reading_memory: Semaphore,
+    /// Last, so that it is dropped after every file is closed.
+    pub _alive: oneshot::Sender<()>,
+}
+
+impl Shared {
+    /// A failed write or sync is final: a retry that succeeds would prove nothing.
+    pub fn fail(&self, error: DiskError) {
+        tracing::error!(%error, "a disk has failed, so nothing more is written");
+        self.journals.iter().for_each(Journal::end);
+        self.failure.update(|failure| _ = failure.get_or_insert(error));
+    }
+
+    /// The answer for an entry or ledger that no index has.
+    pub fn miss(&self, absent: Status) -> Status {
+        if self.marks.lock().damaged { Status::Unknown } else { absent }
+    }
+
+    pub async fn checkpoint(&self) -> Result<(), DiskError> {
+        let marks = *self.marks.lock();
+        self.catalog.checkpoint(marks).await.at(&self.catalog_dir)
+    }
+
+    pub async fn run_read<T: Send + 'static>(
+        &self,
+        job: impl Future<Output = T> + Send + 'static,
+    ) -> T {
+        let _thread = self.read_threads.acquire().await;
+        self.env.run_blocking(job).await
+    }
+
+    pub async fn reserve_for_reading(&self, bytes: usize) -> SemaphorePermit<'_> {
+        let kib = bytes.min(self.sizes.reading_bytes) >> 10;
+        self.reading_memory.acquire_many(kib as u32).await.expect("never closed")
+    }
+
+    pub fn has_room_for_reading(&self, bytes: usize) -> bool {
+        self.reading_memory.available_permits() >= bytes >> 10
+    }
+
+    pub async fn holdings(self: &Arc<Self>, ledger: LedgerId) -> Result<Holdings, Status> {
+        if let Some(holdings) = self.catalog.cached(ledger) {
+            return Ok(holdings);
+        }
+        let shared = self.clone();
+        self.run_read(async move { shared.catalog.load(ledger).await }).await.map_err(catalog_error)
+    }
+
+    /// What synced records say of a ledger.
+    pub async fn facts(self: &Arc<Self>, ledger: LedgerId) -> Result<Facts, Status> {
+        let mut facts = self.recent.read().facts(ledger);
+        // A journal's segments each hold all the facts of their ledgers, unless one was damaged.
+        if facts.incarnation == 0 || self.marks.lock().damaged {
+            facts.merge(&self.holdings(ledger).await?.facts);
+        }
+        Ok(facts)
+    }
+}
+
+fn catalog_error(error: std::io::Error) -> Status {
+    tracing::error!(%error, "cannot read the catalog");
+    Status::Io
+}
+
+/// A cheap handle to one bookie's entries. Errors are the status to answer with.
+#[derive(Clone)]
+pub struct Store(pub(crate) Arc<Shared>);
+
+impl Store {
+    /// Locks each journal in turn. Drop each before taking the next.
+    pub fn appenders(&self) -> impl Iterator<Item = Appender<'_>> {
+        self.0.journals.iter().map(|journal| journal.lock(self.0.journals.len()))
+    }
+
+    /// Locks the journal that a ledger uses.
+    pub fn appender(&self, ledger: LedgerId) -> Appender<'_> {
+        self.journal(ledger).lock(self.0.journals.len())
+    }
+
+    fn journal(&self, ledger: LedgerId) -> &Journal {
+        &self.0.journals[(ledger % self.0.journals.len() as u64) as usize]
+    }
+
+    /// `None` while the ticket's batch is neither synced nor lost.
+    pub fn outcome(&self, ticket: Ticket) -> Option<Result<(), Status>> {
+        self.0.journals[ticket.journal as usize].outcome(ticket)
+    }
+
+    /// Waits until what was staged up to `ticket` survives a power cut and can be read.
+    pub async fn synced(&self, ticket: Ticket) -> Result<(), Status> {
+        self.0.journals[ticket.journal as usize].synced(ticket).await
+    }
+
+    /// Waits until a full batch has made way for the next.
+    pub async fn room(&self, full: Ticket) {
+        self.0.journals[full.journal as usize].taken(full).await;
+    }
+
+    /// Brings a ledger's key and fence into memory, which writes need. It may be evicted again.
+    pub async fn load(&self, ledger: LedgerId) -> Result<Loaded, Status> {
+        if ledger > MAX_ID {
+            return Err(Status::BadRequest);
+        }
+        loop {
+            let evictions = {
+                let mut appender = self.appender(ledger);
+                match appender.staging().loaded(ledger) {
+                    Some(loaded) => return Ok(loaded),
+                    None => appender.staging().evictions,
+                }
+            };
+            let facts = self.0.facts(ledger).await?;
+            let synced = self.journal(ledger).synced_batch();
+            let mut appender = self.appender(ledger);
+            if appender.staging().evictions == evictions {
+                return Ok(appender.staging().load(ledger, facts, synced));
+            }
+        }
+    }
+
+    /// Lets in ordinary adds up to entry `through`, unless `loaded` is no longer current. The
+    /// grounds must have been established after `loaded` was taken.
+    pub fn admit(&self, loaded: Loaded, through: EntryId) {
+        self.appender(loaded.ledger).staging().admit(loaded, through);
+    }
+
+    /// Fences a ledger, creating it if need be. On return the fence survives a power cut, and
+    /// every add that got in before it can be read.
+    pub async fn fence(&self, ledger: LedgerId, key: MasterKey) -> Result<(), Status> {
+        self.write(ledger, |appender| appender.staging().fence(ledger, &key)).await
+    }
+
+    /// Stores an explicit LAC durably, unless a higher one is held.
+    pub async fn write_lac(&self, key: MasterKey, body: &[u8]) -> Result<(), Status> {
+        let explicit = ExplicitLac::parse(body).filter(|_| body.len() <= MAX_EXPLICIT_LAC_BYTES);
+        let ledger = explicit.ok_or(Status::BadRequest)?.ledger;
+        let body = Bytes::copy_from_slice(body);
+        self.write(ledger, |appender| appender.staging().set_explicit_lac(ledger, &key, &body))
+            .await
+    }
+
+    /// Waits until all that is staged in the ledger's journal is synced.
+    pub async fn force(&self, ledger: LedgerId) -> Result<(), Status> {
+        self.write(ledger, |appender| Ok(appender.staging().last_batch())).await
+    }
+
+    async fn write(
+        &self,
+        ledger: LedgerId,
+        stage: impl Fn(&mut Appender<'_>) -> Result<u64, NotStaged>,
+    ) -> Result<(), Status> {
+        loop {
+            let staged = {
+                let mut appender = self.appender(ledger);
+                stage(&mut appender).map(|batch| appender.ticket(batch))
+            };
+            match staged {
+                Ok(ticket) => return self.synced(ticket).await,
+                Err(NotStaged::Refused(status)) => return Err(status),
+                Err(NotStaged::NotLoaded | NotStaged::NotAdmitted) => self.load(ledger).await?,
+            };
+        }
+    }
+
+    /// Forgets a ledger, unless `loaded` is no longer current. The grounds must have been
+    /// established after `loaded` was taken. Says whether it did.
+    pub fn drop_ledger(&self, loaded: Loaded) -> bool {
+        let mut appender = self.appender(loaded.ledger);
+        let dropped = appender.staging().drop_ledger(loaded);
+        // Under the journal's lock, so that no add finds the fence gone and the mark not raised.
+        dropped.inspect(|facts| self.0.marks.lock().note(loaded.ledger, facts)).is_some()
+    }
+
+    /// What is durably known of a ledger.
+    pub async fn facts(&self, ledger: LedgerId) -> Result<Facts, Status> {
+        let facts = self.0.facts(ledger).await?;
+        if facts.is_live() { Ok(facts) } else { Err(self.0.miss(Status::NoLedger)) }
+    }
+
+    /// Waits until a known ledger's LAC passes `previous`, or it is newly fenced or dropped.
+    pub async fn await_lac(&self, ledger: LedgerId, previous: Option<EntryId>) {
+        let watch = self.0.watchers.watch(ledger);
+        let mut was_fenced = None;
+        loop {
+            let news = watch.news();
+            let Ok(facts) = Box::pin(self.facts(ledger)).await else { return };
+            if facts.lac > previous || *was_fenced.get_or_insert(facts.fenced) != facts.fenced {
+                return;
+            }
+            news.await;
+        }
+    }
+
+    /// Some of the ledgers held, ascending from `first`, and where to go on if there may be more.
+    pub async fn ledgers(
+        &self,
+        first: LedgerId,
+    ) -> Result<(Vec<LedgerId>, Option<LedgerId>), Status> {
+        const PAGE: usize = 1000;
+        let mut found = BTreeMap::<LedgerId, Facts>::new();
+        let mut last = LedgerId::MAX;
+        for (ledger, facts) in self.0.recent.read().all_facts() {
+            if (first..=last).contains(&ledger) {
+                found.entry(ledger).or_default().merge(facts);
+                if found.len() > PAGE {
+                    last = found.pop_last().expect("not empty").0 - 1;
+                }
+            }
+        }
+        let shared = self.0.clone();
+        let page = self.0.run_read(async move { shared.catalog.page(first, PAGE).await }).await;
+        let (page, page_last) = page.map_err(catalog_error)?;
+        for (ledger, facts) in page {
+            found.entry(ledger).or_default().merge(&facts);
+        }
+        let last = last.min(page_last);
+        let live = found.range(..=last).filter(|(_, facts)| facts.is_live());
+        Ok((live.map(|(ledger, _)| *ledger).collect(), last.checked_add(1)))
+    }
+
+    /// What the store has forgotten or lost.
+    pub fn marks(&self) -> Marks {
+        *self.0.marks.lock()
+    }
+
+    /// Waits for a disk to fail. From then on the store only serves reads.
+    pub async fn failed(&self) -> DiskError {
+        self.0.failure.wait_for(Option::clone).await
+    }
+}

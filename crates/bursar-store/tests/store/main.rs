@@ -1,0 +1,7 @@
+//! The store on real disks. Power cuts and failing disks are tested in the simulator.
+
+mod damage;
+mod ledgers;
+mod model;
+mod rig;
+mod sealing;
