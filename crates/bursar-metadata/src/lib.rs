@@ -1,1 +1,30 @@
 //! Ledger metadata, the bookie registry and cookies, on SQLite or ZooKeeper.
+//!
+//! [`Metadata`] is one session with a cluster's metadata store. Its logic is written once, over
+//! the small key-value [`Backend`] trait, and its keys and values are BookKeeper's.
+
+pub mod backend;
+mod bookie;
+mod cluster;
+mod connect;
+mod cookie;
+mod error;
+mod ids;
+mod layout;
+mod ledger;
+mod ledgers;
+mod listing;
+mod metadata;
+mod registry;
+mod retry;
+mod text;
+mod uri;
+
+pub use backend::{Backend, SessionId, Version};
+pub use bookie::{BookieAddress, BookieId};
+pub use connect::ConnectOptions;
+pub use cookie::Cookie;
+pub use error::{Error, Result};
+pub use ledger::{Credentials, Format, Fragment, LedgerMetadata, LedgerState, Quorum};
+pub use metadata::{Metadata, Versioned};
+pub use registry::Registry;

@@ -1,0 +1,235 @@
+//! One ZooKeeper session after another, all on one task.
+//!
+//! `zookeeper-client` reconnects by itself until it finds its session expired, or has heard
+//! nothing for 1.4 session timeouts. Then we open the next. It closes a session only once every
+//! clone of its `Client` is gone, so no clone leaves this task: callers send jobs here, and a
+//! future that they forget to poll cannot keep a session alive.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bursar_runtime::{Env, Task, Watched};
+use futures::StreamExt;
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{sleep, timeout};
+use zookeeper_client::{self as zk, Client, SessionState, StateWatcher};
+
+use crate::{ConnectOptions, Error, Result, SessionId};
+
+const PAUSE_BETWEEN_CONNECTS: Duration = Duration::from_millis(200);
+/// How long closing waits for the server. After that the session is left to expire.
+const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
+
+type Job = Box<dyn FnOnce(Client) -> BoxFuture<'static, ()> + Send>;
+
+enum Link {
+    Live { session: SessionId, state: StateWatcher, jobs: mpsc::UnboundedSender<Job> },
+    BetweenSessions,
+    Closed,
+}
+
+pub(super) struct Sessions {
+    location: String,
+    link: Arc<Watched<Link>>,
+    task: Mutex<Option<Task>>,
+}
+
+impl Sessions {
+    pub(super) async fn start(
+        location: &str,
+        servers: &str,
+        options: &ConnectOptions,
+        env: &Env,
+    ) -> Result<Self> {
+        let link = Arc::new(Watched::new(Link::BetweenSessions));
+        let keeper = Keeper {
+            location: location.to_owned(),
+            servers: servers.to_owned(),
+            session_timeout: options.session_timeout,
+            link: Arc::clone(&link),
+        };
+        let task = Mutex::new(Some(env.spawn(keeper.run())));
+        let sessions = Self { location: location.to_owned(), link, task };
+        let live = sessions.link.wait_for(|link| matches!(link, Link::Live { .. }).then_some(()));
+        if timeout(options.connect_timeout, live).await.is_err() {
+            sessions.close().await;
+            return Err(sessions.unreachable());
+        }
+        Ok(sessions)
+    }
+
+    fn unreachable(&self) -> Error {
+        Error::Unreachable(self.location.clone())
+    }
+
+    /// Starts `job`, if connected. The answer is `None` if the session ends first, and dropping
+    /// it cancels the job.
+    pub(super) fn run<T, F, J>(
+        &self,
+        job: J,
+    ) -> Result<impl Future<Output = Option<T>> + use<T, F, J>>
+    where
+        T: Send + 'static,
+        F: Future<Output = T> + Send + 'static,
+        J: FnOnce(Client) -> F + Send + 'static,
+    {
+        let (mut reply, answer) = oneshot::channel();
+        let job: Job = Box::new(move |client| {
+            Box::pin(async move {
+                tokio::select! {
+                    biased;
+                    () = reply.closed() => {}
+                    answer = job(client) => drop(reply.send(answer)),
+                }
+            })
+        });
+        self.link.read(|link| match link {
+            // The client would queue a request while disconnected, leaving its outcome in doubt.
+            Link::Live { state, jobs, .. } if state.peek_state() == SessionState::SyncConnected => {
+                jobs.send(job).map_err(|_| self.unreachable())
+            }
+            Link::Live { .. } | Link::BetweenSessions => Err(self.unreachable()),
+            Link::Closed => Err(Error::Closed),
+        })?;
+        Ok(async { answer.await.ok() })
+    }
+
+    pub(super) fn live(&self) -> Result<SessionId> {
+        self.link.read(|link| match link {
+            Link::Live { session, .. } => Ok(*session),
+            Link::BetweenSessions => Err(self.unreachable()),
+            Link::Closed => Err(Error::Closed),
+        })
+    }
+
+    pub(super) async fn ended(&self, ended: SessionId) {
+        let is_live = |link: &Link| matches!(link, Link::Live { session, .. } if *session == ended);
+        self.link.wait_for(|link| (!is_live(link)).then_some(())).await;
+    }
+
+    pub(super) async fn close(&self) {
+        self.link.update(|link| *link = Link::Closed);
+        let task = self.task.lock().take();
+        if let Some(task) = task {
+            task.await;
+        }
+    }
+}
+
+impl Drop for Sessions {
+    fn drop(&mut self) {
+        self.link.update(|link| *link = Link::Closed);
+        if let Some(task) = self.task.get_mut().take() {
+            // It says goodbye, and ends.
+            task.detach();
+        }
+    }
+}
+
+pub(super) fn session_id(client: &Client) -> SessionId {
+    SessionId(client.session_id().0 as u64)
+}
+
+struct Keeper {
+    location: String,
+    servers: String,
+    session_timeout: Duration,
+    link: Arc<Watched<Link>>,
+}
+
+impl Keeper {
+    async fn run(self) {
+        loop {
+            let (client, mut engine) = tokio::select! {
+                biased;
+                () = self.closed() => return,
+                connected = self.connect() => connected,
+            };
+            tokio::select! {
+                biased;
+                () = self.closed() => {}
+                () = self.serve(client) => {}
+                () = &mut engine => {
+                    tracing::warn!("the session with {} has expired; opening another", self.location);
+                    self.publish(Link::BetweenSessions);
+                    continue;
+                }
+            }
+            // Every clone of the client is gone, so the engine closes the session.
+            let _ = timeout(GOODBYE_TIMEOUT, engine).await;
+            return;
+        }
+    }
+
+    async fn closed(&self) {
+        self.link.wait_for(|link| matches!(link, Link::Closed).then_some(())).await;
+    }
+
+    fn publish(&self, next: Link) {
+        self.link.update(|link| {
+            if !matches!(link, Link::Closed) {
+                *link = next;
+            }
+        });
+    }
+
+    async fn serve(&self, client: Client) {
+        let (jobs, mut queue) = mpsc::unbounded_channel();
+        self.publish(Link::Live {
+            session: session_id(&client),
+            state: client.state_watcher(),
+            jobs,
+        });
+        let mut running = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                biased;
+                job = queue.recv() => match job {
+                    Some(job) => running.push(job(client.clone())),
+                    None => return,
+                },
+                Some(()) = running.next() => {}
+            }
+        }
+    }
+
+    async fn connect(&self) -> (Client, BoxFuture<'static, ()>) {
+        loop {
+            match self.connect_once().await {
+                Ok(connected) => return connected,
+                Err(error) => tracing::debug!("cannot connect to {}: {error}", self.location),
+            }
+            sleep(PAUSE_BETWEEN_CONNECTS).await;
+        }
+    }
+
+    /// A client, and the engine that does its I/O. Left to itself the client would spawn that as
+    /// a task that nobody can cancel, and that goes on dialling a dead server after we close.
+    async fn connect_once(&self) -> Result<(Client, BoxFuture<'static, ()>), zk::Error> {
+        let connector =
+            Client::connector().with_session_timeout(self.session_timeout).with_fail_eagerly();
+        let mut connecting = pin!(connector.connect(&self.servers));
+        let catcher = TaskCatcher::default();
+        let client = poll_fn(|context| {
+            let _scope = spawns_core::enter(&catcher);
+            connecting.as_mut().poll(context)
+        })
+        .await?;
+        Ok((client, catcher.0.into_inner().expect("a client starts its engine as it connects")))
+    }
+}
+
+#[derive(Default)]
+struct TaskCatcher(Mutex<Option<BoxFuture<'static, ()>>>);
+
+impl spawns_core::Spawn for TaskCatcher {
+    fn spawn(&self, task: spawns_core::Task) {
+        let earlier = self.0.lock().replace(Box::into_pin(task.future));
+        assert!(earlier.is_none(), "a client has one engine");
+    }
+}

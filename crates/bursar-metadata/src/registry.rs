@@ -1,0 +1,148 @@
+//! Which bookies are alive, and where they listen.
+
+use futures::stream::BoxStream;
+
+use crate::backend::{Aspect, NewKey, Node, child_key};
+use crate::{BookieAddress, BookieId, Error, Metadata, Result, SessionId};
+
+const WRITABLE: &str = "available";
+pub(crate) const READ_ONLY: &str = "available/readonly";
+
+/// The live bookies, each list sorted. A bookie is in both for a moment as it changes mode.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Registry {
+    /// Those that take new ledgers.
+    pub writable: Vec<BookieId>,
+    /// Those that only serve reads.
+    pub read_only: Vec<BookieId>,
+}
+
+/// A bookie's writable key, then its read-only one.
+fn registration_keys(bookie: &BookieId) -> [String; 2] {
+    [WRITABLE, READ_ONLY].map(|parent| child_key(parent, bookie.as_str()))
+}
+
+impl Metadata {
+    /// Registers a bookie until `session` ends, or changes its mode or address.
+    ///
+    /// A registration left by a session in `take_over` is replaced. Any other session's gives
+    /// [`Error::Taken`] at once. If `session` is over, the error is [`Error::SessionEnded`].
+    pub async fn register_bookie(
+        &self,
+        session: SessionId,
+        bookie: &BookieId,
+        address: &BookieAddress,
+        read_only: bool,
+        take_over: &[SessionId],
+    ) -> Result<()> {
+        let mut keys = registration_keys(bookie);
+        if read_only {
+            keys.reverse();
+        }
+        let [key, other_key] = &keys;
+        let new =
+            [NewKey { key: key.clone(), value: address.to_service_info(), owner: Some(session) }];
+        let is_foreign = |node: &Node| {
+            node.owner.is_none_or(|owner| owner != session && !take_over.contains(&owner))
+        };
+        // A step looks before it acts, so that no delete is repeated on another's registration.
+        // The new key comes before the old one goes, so that the bookie never seems lost.
+        let step = || async {
+            let [node, other_node] = self.registrations(&keys).await?;
+            if self.backend.session().await? != session {
+                return Err(Error::SessionEnded);
+            }
+            if node.iter().chain(&other_node).any(is_foreign) {
+                return Err(Error::Taken(bookie.clone()));
+            }
+            match node {
+                Some(node) if node.owner != Some(session) => {
+                    self.backend.delete(key, Some(node.version)).await?;
+                    self.backend.create(&new).await?;
+                }
+                Some(node) if node.value != new[0].value => {
+                    self.backend.put(key, &new[0].value, node.version).await?;
+                }
+                Some(_) => {}
+                None => drop(self.backend.create(&new).await?),
+            }
+            match other_node {
+                Some(node) => self.backend.delete(other_key, Some(node.version)).await,
+                None => Ok(()),
+            }
+        };
+        self.retry_races(step).await
+    }
+
+    /// Withdraws a bookie's registration, if the live session owns it.
+    pub async fn unregister_bookie(&self, bookie: &BookieId) -> Result<()> {
+        let keys = registration_keys(bookie);
+        let step = || async {
+            let session = self.backend.session().await?;
+            for (key, node) in keys.iter().zip(self.registrations(&keys).await?) {
+                if let Some(node) = node.filter(|node| node.owner == Some(session)) {
+                    self.backend.delete(key, Some(node.version)).await?;
+                }
+            }
+            Ok(())
+        };
+        self.retry_races(step).await
+    }
+
+    /// Repeats `step` also when the keys have changed between its look and its act.
+    async fn retry_races<F>(&self, step: impl Fn() -> F) -> Result<()>
+    where
+        F: Future<Output = Result<()>>,
+    {
+        self.retry(|| async {
+            step().await.map_err(|error| match error {
+                Error::Exists | Error::NotFound | Error::Conflict => self.outcome_unknown(),
+                error => error,
+            })
+        })
+        .await
+    }
+
+    async fn registrations(&self, keys: &[String; 2]) -> Result<[Option<Node>; 2]> {
+        let mut nodes = self.get_all_up_to_date(keys.to_vec()).await?;
+        Ok([nodes.remove(0)?, nodes.remove(0)?])
+    }
+
+    /// Where a bookie listens, up to date. Without a registration that says, an id of the form
+    /// `host:port` is taken at its word.
+    pub async fn bookie_address(&self, bookie: &BookieId) -> Result<BookieAddress> {
+        let [writable, read_only] = self.registrations(&registration_keys(bookie)).await?;
+        let info = writable.or(read_only).map(|node| node.value).unwrap_or_default();
+        BookieAddress::from_service_info(&info)
+            .map_err(|reason| Error::corrupt(format!("the registration of {bookie}"), reason))?
+            .or_else(|| bookie.as_address())
+            .ok_or_else(|| Error::NotRegistered(bookie.clone()))
+    }
+
+    /// The bookies that take new ledgers, up to date and sorted.
+    pub async fn writable_bookies(&self) -> Result<Vec<BookieId>> {
+        Ok(self.bookies().await?.writable)
+    }
+
+    /// The live bookies, up to date.
+    pub async fn bookies(&self) -> Result<Registry> {
+        let list = |key| async move {
+            let names = self.retry(|| self.backend.children(key)).await?;
+            // This also leaves out `readonly`, which is no bookie's id.
+            Ok(names.iter().filter_map(|name| name.parse().ok()).collect())
+        };
+        let (writable, read_only, _) =
+            futures::try_join!(list(WRITABLE), list(READ_ONLY), self.check_cluster())?;
+        Ok(Registry { writable, read_only })
+    }
+
+    /// The live bookies now and after each change. A slow consumer gets only the latest. The
+    /// stream goes on after an error, and ends with [`Self::close`].
+    pub fn watch_bookies(&self) -> BoxStream<'static, Result<Registry>> {
+        self.watch(
+            Aspect::Children,
+            |_| Ok(vec![WRITABLE.to_owned(), READ_ONLY.to_owned()]),
+            |metadata| async move { metadata.bookies().await },
+        )
+    }
+}
