@@ -1,0 +1,6 @@
+//! One bookie on a real disk and real sockets, spoken to frame by frame.
+
+mod identity;
+mod pressure;
+mod requests;
+mod rig;
