@@ -1,3 +1,87 @@
 //! The `bursar` command.
 
-fn main() {}
+mod bench;
+mod bookie;
+mod exit;
+mod init;
+mod read;
+mod records;
+mod settings;
+mod signals;
+mod standalone;
+mod target;
+mod write;
+
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use tracing_subscriber::EnvFilter;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A replicated log store that speaks Apache BookKeeper's protocol.
+#[derive(Parser)]
+#[command(name = "bursar", version)]
+enum Command {
+    /// Run a cluster on this machine, with its data in ./bursar-data
+    Standalone(standalone::Args),
+    /// Append each line of standard input to a new ledger, and print the ledger's id
+    Write(write::Args),
+    /// Print a ledger's entries, a line each
+    Read(read::Args),
+    /// Run one bookie of a cluster
+    Bookie(bookie::Args),
+    /// Create a new cluster's metadata, unless it exists
+    Init(init::Args),
+    /// Measure adds, reads and latency
+    Bench(bench::Args),
+}
+
+fn main() -> ExitCode {
+    let command = match Command::try_parse() {
+        Ok(command) => command,
+        Err(usage) => {
+            let _ = usage.print();
+            return if usage.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+        }
+    };
+    start_logging(match command {
+        Command::Bookie(_) => "bursar=info",
+        Command::Standalone(_) => "bursar=warn",
+        _ => "off",
+    });
+    match run(command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: {error:#}");
+            exit::code_of(&error)
+        }
+    }
+}
+
+/// Commands run on the main thread and their tasks on the runtime's, so a command may block.
+fn run(command: Command) -> Result<()> {
+    tokio::runtime::Runtime::new()?.block_on(async {
+        match command {
+            Command::Standalone(args) => standalone::run(args).await,
+            Command::Write(args) => write::run(args).await,
+            Command::Read(args) => read::run(args).await,
+            Command::Bookie(args) => bookie::run(args).await,
+            Command::Init(args) => init::run(args).await,
+            Command::Bench(args) => bench::run(args).await,
+        }
+    })
+}
+
+fn start_logging(default_filter: &str) {
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or(default_filter.into()))
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+}

@@ -1,0 +1,145 @@
+//! Typed values, from the file's lines and the variables that override them.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+
+use anyhow::{Error, Result, anyhow};
+
+use super::syntax::Line;
+
+const VARIABLE_PREFIX: &str = "BK_";
+const MAX_EXPANSION_DEPTH: usize = 10;
+
+/// Every key that was given. A blank value counts as none.
+pub struct Values {
+    /// Never empty lists. A list reads all of a key's lines, and anything else the first.
+    lines: BTreeMap<String, Vec<Line>>,
+    variables: BTreeMap<String, String>,
+}
+
+impl Values {
+    pub fn new(file: Vec<Line>, variables: BTreeMap<String, String>) -> Self {
+        let mut lines = BTreeMap::<_, Vec<_>>::new();
+        for line in file {
+            lines.entry(line.key.clone()).or_default().push(line);
+        }
+        for (name, value) in &variables {
+            // Names such as BK_HOME belong to launch scripts.
+            let Some(key) = name.strip_prefix(VARIABLE_PREFIX) else { continue };
+            if key.starts_with(char::is_lowercase) {
+                let (value, origin) = (value.trim().to_owned(), format!("variable {name}"));
+                lines.insert(key.to_owned(), vec![Line { key: key.to_owned(), value, origin }]);
+            }
+        }
+        Self { lines, variables }
+    }
+
+    /// Each key with its lines.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &[Line])> {
+        self.lines.iter().map(|(key, lines)| (key.as_str(), lines.as_slice()))
+    }
+
+    /// Whether to read `key` instead of the older keys that it replaced. It gives way when it is
+    /// unset, or when it is in the file and a variable sets `older`.
+    pub fn supersedes(&self, key: &str, older: &str) -> bool {
+        let is_variable = |key| self.variables.contains_key(&format!("{VARIABLE_PREFIX}{key}"));
+        let is_set = |key| self.first(key).is_some_and(|line| !line.value.is_empty());
+        is_set(key) && (is_variable(key) || !(is_variable(older) && is_set(older)))
+    }
+
+    pub fn text(&self, key: &str) -> Result<Option<String>> {
+        let text = self.first(key).map(|line| self.plain(line)).transpose()?;
+        Ok(text.filter(|text| !text.is_empty()))
+    }
+
+    pub fn list(&self, key: &str) -> Result<Vec<String>> {
+        let mut items = Vec::new();
+        for line in self.lines.get(key).into_iter().flatten() {
+            for item in self.plain(line)?.split(',').map(str::trim) {
+                if !item.is_empty() && !items.iter().any(|listed| listed == item) {
+                    items.push(item.to_owned());
+                }
+            }
+        }
+        Ok(items)
+    }
+
+    pub fn boolean(&self, key: &str) -> Result<Option<bool>> {
+        Ok(self.first(key).map(|line| self.boolean_of(line)).transpose()?.flatten())
+    }
+
+    pub fn boolean_of(&self, line: &Line) -> Result<Option<bool>> {
+        match self.plain(line)?.to_lowercase().as_str() {
+            "" => Ok(None),
+            "true" | "yes" | "on" | "t" | "y" => Ok(Some(true)),
+            "false" | "no" | "off" | "f" | "n" => Ok(Some(false)),
+            _ => Err(line.error("must be true or false")),
+        }
+    }
+
+    pub fn number(&self, key: &str, range: RangeInclusive<u64>) -> Result<Option<u64>> {
+        let Some(text) = self.text(key)? else { return Ok(None) };
+        let number = match text.strip_prefix("0x") {
+            Some(digits) => u64::from_str_radix(digits, 16),
+            None => text.parse(),
+        };
+        let (least, most) = (range.start(), range.end());
+        match number {
+            Ok(number) if range.contains(&number) => Ok(Some(number)),
+            _ => Err(self.error(key, format!("must be a whole number from {least} to {most}"))),
+        }
+    }
+
+    /// Blames a key, and says where it was set.
+    pub fn error(&self, key: &str, problem: impl Display) -> Error {
+        match self.first(key) {
+            Some(line) => line.error(problem),
+            None => anyhow!("{key} {problem}"),
+        }
+    }
+
+    fn first(&self, key: &str) -> Option<&Line> {
+        self.lines.get(key)?.first()
+    }
+
+    /// Refuses what would otherwise end up in a directory's or a host's name unnoticed.
+    fn plain(&self, line: &Line) -> Result<String> {
+        let value = self.expand(line, 0)?;
+        if value.contains(char::REPLACEMENT_CHARACTER) {
+            Err(line.error("is not UTF-8; save the file as UTF-8"))
+        } else if value.starts_with(['"', '\'']) {
+            Err(line.error("is quoted; remove the quotes"))
+        } else if value.starts_with('#') || value.contains(" #") || value.contains("\t#") {
+            Err(line.error("ends in a comment; move it to a line of its own"))
+        } else {
+            Ok(value)
+        }
+    }
+
+    /// Replaces each `${key}` and `${env:NAME}`.
+    fn expand(&self, line: &Line, depth: usize) -> Result<String> {
+        if depth > MAX_EXPANSION_DEPTH {
+            return Err(line.error("refers to itself"));
+        }
+        let (mut expanded, mut rest) = (String::new(), line.value.as_str());
+        while let Some((before, reference)) = rest.split_once("${")
+            && let Some((name, after)) = reference.split_once('}')
+        {
+            let value = match name.strip_prefix("env:") {
+                Some(variable) => self.variables.get(variable).cloned(),
+                None => self.first(name).map(|line| self.expand(line, depth + 1)).transpose()?,
+            };
+            let unset = || line.error(format!("refers to {name}, which is not set"));
+            expanded = expanded + before + &value.ok_or_else(unset)?;
+            rest = after;
+        }
+        Ok(expanded + rest)
+    }
+}
+
+impl Line {
+    pub fn error(&self, problem: impl Display) -> Error {
+        anyhow!("{}: {}={} {problem}", self.origin, self.key, self.value)
+    }
+}
