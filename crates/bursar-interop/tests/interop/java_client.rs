@@ -1,11 +1,12 @@
 //! BookKeeper's Java client, on each wire protocol, against Bursar bookies.
 
 use std::sync::mpsc;
-use std::{env, thread};
+use std::thread;
 
-use bursar_interop::{Cluster, JavaClient, JavaError, Kind, Protocol, Quorum};
+use bursar_interop::{Cluster, JavaClient, JavaError, Protocol, Quorum};
 use bursar_protocol::DigestType::{Crc32c, Mac};
 
+use crate::control::kind_under_test;
 use crate::entries::{
     self, DIGESTS, PASSWORD, SIZES, assert_java_fenced, assert_java_reads, assert_same,
 };
@@ -38,10 +39,8 @@ on_both_protocols![
     entries_read_back_after_kill_9,
 ];
 
-/// `INTEROP_CONTROL=1` runs the same tests on Java bookies, to check what they expect.
 fn cluster_of(bookies: usize) -> Cluster {
-    let kind = if env::var_os("INTEROP_CONTROL").is_some() { Kind::Java } else { Kind::Bursar };
-    Cluster::running(&vec![kind; bookies])
+    Cluster::running(&vec![kind_under_test(); bookies])
 }
 
 fn write_closed(client: &JavaClient, quorum: Quorum, payloads: &[Vec<u8>]) -> u64 {

@@ -1,8 +1,10 @@
 //! Bursar against a real ZooKeeper and Apache BookKeeper. Run it with `interop/run`.
 
 mod benchmark;
+mod control;
 mod directories;
 mod entries;
 mod fixtures;
 mod java_client;
 mod membership;
+mod mixed;
