@@ -6,6 +6,8 @@
 pub mod backend;
 mod bookie;
 mod cluster;
+#[cfg(feature = "conformance")]
+pub mod conformance;
 mod connect;
 mod cookie;
 mod error;

@@ -96,3 +96,49 @@ fn server(text: &str) -> Option<String> {
     };
     (is_valid && !host.is_empty() && port != 0).then(|| format!("{host}:{port}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_form_names_its_servers_root_and_layout() {
+        let hierarchical = Some(Layout::Hierarchical);
+        for (uri, servers, root, layout) in [
+            ("zk://a:1;b:2/ledgers", "a:1,b:2", "/ledgers", None),
+            (" ZK+Null://a,b:2/x/y/ ", "a:2181,b:2", "/x/y", None),
+            ("zk+hierarchical://[::1]:7;[::1]/l", "[::1]:7,[::1]:2181", "/l", hierarchical),
+            ("zk+longhierarchical://a:1/l", "a:1", "/l", Some(Layout::LongHierarchical)),
+            ("zk+flat://a:1/l", "a:1", "/l", Some(Layout::Flat)),
+            ("metadata-store:zk:a:1;b:2", "a:1,b:2", "/ledgers", hierarchical),
+            ("metadata-store:zk:a:1/pulsar?batch=off", "a:1", "/pulsar/ledgers", hierarchical),
+            ("metadata-store:a:1", "a:1", "/ledgers", hierarchical),
+        ] {
+            let expected = Uri::ZooKeeper { servers: servers.into(), root: root.into(), layout };
+            assert_eq!(Uri::parse(uri), Ok(expected));
+        }
+        for (uri, path) in [("sqlite:a/b.db", "a/b.db"), ("sqlite:///a.db", "/a.db")] {
+            assert_eq!(Uri::parse(uri), Ok(Uri::Sqlite(path.into())));
+        }
+    }
+
+    #[test]
+    fn a_bad_uri_is_refused_with_advice_and_without_its_password() {
+        for (uri, advice) in [
+            ("", "use sqlite:PATH or zk://"),
+            ("localhost:2181", "use sqlite:PATH or zk://"),
+            ("etcd://a:1/scope", "use sqlite:PATH or zk://"),
+            ("sqlite:", "name a file"),
+            ("zk://a:1", "usually /ledgers"),
+            ("zk:///ledgers", "HOST:PORT"),
+            ("zk://a:99999/ledgers", "HOST:PORT"),
+            ("zk://user:hunter2@a:1/ledgers", "HOST:PORT"),
+            ("zk://a:1/x//y", "like /ledgers"),
+            ("zk+ms://a:1/ledgers", "zk+hierarchical"),
+            ("metadata-store:oxia://a:1/space", "metadata-store:zk:"),
+        ] {
+            let error = Uri::parse(uri).unwrap_err().to_string();
+            assert!(error.contains(advice) && !error.contains("hunter2"), "{uri}: {error}");
+        }
+    }
+}
