@@ -165,7 +165,10 @@ fn fencing_a_live_writer_loses_nothing_acknowledged(protocol: Protocol) {
         });
         let kept = successor.metadata(writer.id).closed_at.unwrap().0 as usize;
         assert!(kept >= acknowledged, "{acknowledged} entries acknowledged, {kept} kept");
-        assert_java_reads(&successor, writer.id, &sent[..kept]);
+        // The length goes unchecked. A fenced Java writer may close the ledger itself, and then
+        // sometimes counts the bytes of an add that it was sending, on Java bookies too.
+        let read = successor.open(writer.id, PASSWORD).unwrap().read(0..kept as u64).unwrap();
+        assert_same(&read, &sent[..kept]);
     }
 }
 

@@ -25,8 +25,8 @@ const PROTOCOLS: [Protocol; 2] = [Protocol::V2, Protocol::V3];
 async fn start_cluster() -> Cluster {
     let root = ZooKeeper::shared().fresh_root();
     let uri = ZooKeeper::shared().uri(&root);
-    let metadata =
-        Metadata::connect(&uri, ConnectOptions::default(), &Env::system()).await.unwrap();
+    let options = ConnectOptions { create: true, ..ConnectOptions::default() };
+    let metadata = Metadata::connect(&uri, options, &Env::system()).await.unwrap();
     metadata.init_cluster().await.unwrap();
     metadata.close().await;
 
