@@ -1,1 +1,54 @@
 //! An async client for Bursar and Apache BookKeeper clusters.
+//!
+//! A ledger is a sequence of entries with one writer. An entry is acknowledged once an ack quorum
+//! of bookies has synced it to disk, and every entry before it has been acknowledged.
+//!
+//! ```no_run
+//! use bursar_client::Client;
+//! use futures::TryStreamExt;
+//!
+//! # async fn example() -> bursar_client::Result<()> {
+//! let client = Client::connect("zk://localhost:2181/ledgers").await?;
+//!
+//! let writer = client.create().quorum(3, 3, 2).await?;
+//! writer.append("durable when this returns").await?;
+//! let receipt = writer.send("pipelined").await?;
+//! receipt.await?;
+//! let metadata = writer.close().await?;
+//!
+//! let reader = client.open(metadata.id).await?;
+//! let mut entries = reader.read(0..);
+//! while let Some(entry) = entries.try_next().await? {
+//!     println!("{}: {:?}", entry.id, entry.payload);
+//! }
+//! client.close().await;
+//! # Ok(())
+//! # }
+//! ```
+
+mod address;
+mod alarm;
+mod client;
+mod cluster;
+mod error;
+mod fault;
+#[cfg(test)]
+mod fixtures;
+mod keys;
+mod memory;
+mod placement;
+mod read;
+mod recover;
+mod replicate;
+mod striping;
+mod survey;
+mod transition;
+mod write;
+
+pub use bursar_metadata::{BookieId, Fragment, LedgerMetadata, LedgerState, Quorum};
+pub use bursar_protocol::{DigestType, EntryId, LedgerId};
+pub use bytes::Bytes;
+pub use client::{Client, ClientBuilder};
+pub use error::{AppendError, Error, ErrorKind, Result};
+pub use read::{Entries, Entry, OpenLedger, Reader};
+pub use write::{CreateLedger, Receipt, Writer};

@@ -1,0 +1,111 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bursar_metadata::{ConnectOptions, Metadata};
+use bursar_protocol::LedgerId;
+use bursar_runtime::Env;
+
+use crate::cluster::{Cluster, Settings};
+use crate::{CreateLedger, OpenLedger, Result};
+
+/// A connection to a cluster. Clones are cheap, and share sockets and one memory cap.
+///
+/// Its tasks, sockets and metadata session end with [`Client::close`], or once it and all its
+/// writers and readers have been dropped.
+#[derive(Clone)]
+pub struct Client(Arc<Cluster>);
+
+impl Client {
+    /// Connects with the default settings. `uri` names the metadata store, as in
+    /// `zk://zk1:2181;zk2:2181/ledgers` or `sqlite:PATH`.
+    pub async fn connect(uri: &str) -> Result<Self> {
+        Self::builder().connect(uri).await
+    }
+
+    /// Starts from the default settings.
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder::default()
+    }
+
+    /// Creates a ledger when awaited.
+    pub fn create(&self) -> CreateLedger {
+        CreateLedger::new(self.0.clone())
+    }
+
+    /// Opens a ledger for reading when awaited.
+    pub fn open(&self, id: LedgerId) -> OpenLedger {
+        OpenLedger::new(self.0.clone(), id)
+    }
+
+    /// Deletes a ledger. Bookies free its space later. A ledger that is already gone is no error.
+    pub async fn delete(&self, id: LedgerId) -> Result<()> {
+        self.0.metadata.delete_ledger(id).await?;
+        Ok(())
+    }
+
+    /// The bytes now counted against [`ClientBuilder::memory_bytes`].
+    pub fn memory_in_use(&self) -> usize {
+        self.0.memory.in_use()
+    }
+
+    /// Ends the client's tasks, sockets and metadata session, for every clone.
+    ///
+    /// Close writers first: an entry that is still unacknowledged fails with
+    /// [`AppendError::OutcomeUnknown`](crate::AppendError::OutcomeUnknown), and its ledger stays open.
+    pub async fn close(&self) {
+        self.0.close().await;
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Client").field(&self.0.metadata.location()).finish()
+    }
+}
+
+/// A [`Client`]'s settings.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ClientBuilder(Settings);
+
+impl ClientBuilder {
+    /// Caps the memory for entries on their way to bookies, copies owed to slow ones included, and
+    /// for read-ahead. Past it, senders wait, and each read or recovery makes do with about 1 MiB.
+    /// An entry counts for half of the cap at most. The default is 64 MiB.
+    pub fn memory_bytes(mut self, bytes: usize) -> Self {
+        self.0.memory_bytes = bytes;
+        self
+    }
+
+    /// The bookies' frame limit, `nettyMaxFrameSizeBytes`. The default is 5 MiB.
+    pub fn max_frame_bytes(mut self, bytes: usize) -> Self {
+        self.0.transport.max_frame_bytes = bytes.min(i32::MAX as usize);
+        self
+    }
+
+    /// How long one bookie may take over one request before it counts as failed. The default is 5 s.
+    pub fn request_timeout(mut self, timeout: Duration) -> Self {
+        self.0.transport.request_timeout = timeout;
+        self
+    }
+
+    /// How long a writer's first unacknowledged entry may wait for its ack quorum, through retries
+    /// and changes of bookie, before the writer fails. The default is 30 s.
+    pub fn append_timeout(mut self, timeout: Duration) -> Self {
+        self.0.append_timeout = timeout;
+        self
+    }
+
+    /// Connects to the cluster whose metadata store is at `uri`.
+    pub async fn connect(self, uri: &str) -> Result<Client> {
+        let env = Env::system();
+        let metadata = Metadata::connect(uri, ConnectOptions::default(), &env).await?;
+        Ok(self.with_metadata(metadata, env))
+    }
+
+    /// Takes over a metadata session, which [`Client::close`] will end.
+    pub fn with_metadata(self, metadata: Metadata, env: Env) -> Client {
+        Client(Arc::new(Cluster::new(metadata, env, self.0)))
+    }
+}

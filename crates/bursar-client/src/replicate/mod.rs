@@ -1,0 +1,205 @@
+//! Copies entries to an ensemble, for a writer and for recovery alike.
+
+mod lane;
+mod quorum;
+#[cfg(test)]
+mod tests;
+
+use std::future::poll_fn;
+use std::ops::Range;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bursar_metadata::{BookieId, Fragment, LedgerMetadata};
+use bursar_protocol::{EntryId, LedgerId, Reply, Status};
+use bursar_transport::{Connection, Delivery, Mailbox, Outcome, Version};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::time::Instant;
+
+use self::quorum::{Action, Replicator, Seat};
+use crate::alarm::Alarm;
+use crate::cluster::Cluster;
+use crate::fault::{self, Fault};
+use crate::striping::Striping;
+use crate::{Error, Result};
+
+/// Entries to send to one bookie: those of `entries` that place `index` holds.
+pub(crate) struct Shipment<'a> {
+    pub(crate) index: usize,
+    pub(crate) entries: Range<EntryId>,
+    pub(crate) connection: &'a Connection,
+    pub(crate) mailbox: &'a Mailbox,
+    pub(crate) tag: u64,
+}
+
+/// Connects a [`Replicator`] to bookies, placement and the clock.
+pub(crate) struct Replication {
+    pub(crate) machine: Replicator,
+    cluster: Arc<Cluster>,
+    ledger: LedgerId,
+    version: Version,
+    ensemble: Vec<BookieId>,
+    connections: Vec<Connection>,
+    mailbox: Mailbox,
+    deliveries: Vec<Delivery>,
+    search: Option<BoxFuture<'static, Vec<(usize, BookieId)>>>,
+    alarm: Alarm,
+}
+
+impl Replication {
+    /// Starts at entry `first`, on the ledger's last ensemble.
+    pub(crate) fn new(
+        cluster: Arc<Cluster>,
+        metadata: &LedgerMetadata,
+        first: EntryId,
+        version: Version,
+        patience: Duration,
+    ) -> Self {
+        let ensemble = metadata.last_fragment().ensemble.clone();
+        Self {
+            machine: Replicator::new(Striping::of(metadata), first, patience, Instant::now()),
+            ledger: metadata.id,
+            version,
+            connections: ensemble.iter().map(|id| cluster.pool.connection(id, version)).collect(),
+            ensemble,
+            cluster,
+            mailbox: Mailbox::default(),
+            deliveries: Vec::new(),
+            search: None,
+            alarm: Alarm::new(),
+        }
+    }
+
+    pub(crate) fn ensemble(&self) -> &[BookieId] {
+        &self.ensemble
+    }
+
+    /// Does what the machine asks. Fails once the first unconfirmed entry has waited too long.
+    pub(crate) fn act(&mut self, now: Instant, mut ship: impl FnMut(Shipment<'_>)) -> Result<()> {
+        while let Some(action) = self.machine.poll(now) {
+            match action {
+                Action::Send { seat, entries } => ship(Shipment {
+                    index: seat.index,
+                    entries,
+                    connection: &self.connections[seat.index],
+                    mailbox: &self.mailbox,
+                    tag: seat.to_tag(),
+                }),
+                Action::FindSpares { places, last_resort } => {
+                    let (cluster, ensemble) = (self.cluster.clone(), self.ensemble.clone());
+                    let search = async move {
+                        let spares = cluster.spares(&ensemble, places.len(), last_resort).await;
+                        places.into_iter().zip(spares).collect()
+                    };
+                    self.search = Some(search.boxed());
+                }
+                Action::GiveUp => return Err(self.no_quorum()),
+            }
+        }
+        self.alarm.set(self.machine.deadline(now));
+        Ok(())
+    }
+
+    /// Waits until there may be more to do. A fragment that it returns must be stored, and then
+    /// passed to [`Replication::adopt`]. Safe to cancel.
+    pub(crate) async fn wait(&mut self) -> Result<Option<Fragment>> {
+        poll_fn(|context| self.poll_wait(context)).await
+    }
+
+    fn poll_wait(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Fragment>>> {
+        if let Some(search) = &mut self.search
+            && let Poll::Ready(spares) = search.poll_unpin(context)
+        {
+            self.search = None;
+            return Poll::Ready(Ok(self.propose(spares)));
+        }
+        if self.mailbox.poll_receive(context, &mut self.deliveries).is_ready() {
+            return Poll::Ready(self.settle_deliveries().map(|()| None));
+        }
+        self.alarm.poll(context).map(|()| Ok(None))
+    }
+
+    pub(crate) fn adopt(&mut self, fragment: Fragment) {
+        let replaced: Vec<_> = (0..self.ensemble.len())
+            .filter(|&index| self.ensemble[index] != fragment.ensemble[index])
+            .collect();
+        for &index in &replaced {
+            let (old, new) = (&self.ensemble[index], &fragment.ensemble[index]);
+            let (ledger, first_entry) = (self.ledger, fragment.first_entry);
+            tracing::info!(ledger, first_entry, %old, %new, "replaced a bookie");
+            self.connections[index] = self.cluster.pool.connection(new, self.version);
+        }
+        self.ensemble = fragment.ensemble;
+        self.machine.end_change(replaced, Instant::now());
+    }
+
+    fn propose(&mut self, mut spares: Vec<(usize, BookieId)>) -> Option<Fragment> {
+        spares.retain(|&(index, _)| self.machine.is_failing(index));
+        let first_entry = self.machine.begin_change(!spares.is_empty(), Instant::now())?;
+        let mut ensemble = self.ensemble.clone();
+        for (index, spare) in spares {
+            ensemble[index] = spare;
+        }
+        Some(Fragment { first_entry, ensemble })
+    }
+
+    fn settle_deliveries(&mut self) -> Result<()> {
+        let now = Instant::now();
+        let mut deliveries = std::mem::take(&mut self.deliveries);
+        for Delivery { tag, outcome } in deliveries.drain(..) {
+            let seat = Seat::from_tag(tag);
+            match outcome {
+                Outcome::Added(entries) => self.machine.stored(seat, &entries, now),
+                Outcome::Failed { error: bursar_transport::Error::Closed, .. } => {
+                    return Err(Error::ClientClosed);
+                }
+                Outcome::Failed { error, requests } => {
+                    self.fail(seat, requests, Fault::NoReply(error), now);
+                }
+                Outcome::Replied(frame) => {
+                    let response = frame.response();
+                    match (response.status, response.reply) {
+                        (Status::Ok, Reply::Add { entry, .. }) => {
+                            self.machine.stored(seat, &[entry], now);
+                        }
+                        (Status::Fenced, _) if self.machine.is_seated(seat) => {
+                            return Err(Error::Fenced { ledger: self.ledger });
+                        }
+                        (status, _) => self.fail(seat, 1, Fault::Refused(status), now),
+                    }
+                }
+            }
+        }
+        self.deliveries = deliveries;
+        Ok(())
+    }
+
+    fn fail(&mut self, seat: Seat, requests: usize, fault: Fault, now: Instant) {
+        if !self.machine.is_seated(seat) {
+            return;
+        }
+        let was_failing = self.machine.is_failing(seat.index);
+        self.machine.failed(seat, requests, fault.clone(), now);
+        if self.machine.is_failing(seat.index) {
+            let bookie = &self.ensemble[seat.index];
+            self.cluster.health.note_failure(bookie, now);
+            if !was_failing {
+                tracing::warn!(ledger = self.ledger, %bookie, %fault, "a bookie failed an add");
+            }
+        }
+    }
+
+    fn no_quorum(&self) -> Error {
+        let faults = self.machine.faults();
+        let reason = if self.machine.is_storing_change() {
+            "the metadata store did not record a change of bookies in time".to_owned()
+        } else if faults.is_empty() {
+            "its bookies are too slow".to_owned()
+        } else {
+            fault::describe(&self.ensemble, &faults)
+        };
+        Error::NoAckQuorum { ledger: self.ledger, entry: self.machine.confirmed(), reason }
+    }
+}

@@ -1,0 +1,139 @@
+//! A writer's one task: it takes batches from the intake, and sees them to the bookies.
+
+use std::sync::Arc;
+
+use bursar_metadata::{Fragment, LedgerMetadata, LedgerState, Versioned};
+use bursar_transport::Version;
+use futures::FutureExt;
+use futures::future::{BoxFuture, OptionFuture};
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::batch::Backlog;
+use super::idle_lac::IdleLac;
+use super::intake::{Ending, Handover, Intake};
+use crate::alarm::Alarm;
+use crate::cluster::Cluster;
+use crate::replicate::Replication;
+use crate::striping::Striping;
+use crate::{Error, Result, transition};
+
+pub(super) struct WriterTask {
+    cluster: Arc<Cluster>,
+    intake: Arc<Intake>,
+    /// As this writer last stored or saw it.
+    ledger: Versioned<LedgerMetadata>,
+}
+
+/// However the task ends, nobody is left waiting.
+impl Drop for WriterTask {
+    fn drop(&mut self) {
+        self.intake.fail(&Error::ClientClosed);
+    }
+}
+
+impl WriterTask {
+    pub(super) fn new(
+        cluster: Arc<Cluster>,
+        intake: Arc<Intake>,
+        ledger: Versioned<LedgerMetadata>,
+    ) -> Self {
+        Self { cluster, intake, ledger }
+    }
+
+    pub(super) async fn run(mut self, report: oneshot::Sender<Result<LedgerMetadata>>) {
+        let failure = self.replicate().await.err();
+        if let Some(cause) = &failure {
+            self.intake.fail(cause);
+        }
+        let (Ending::Close, end) = self.intake.ended().await else { return };
+        let outcome = match failure {
+            Some(cause) if self.intake.progress.confirmed() < end.entry => Err(cause),
+            _ => {
+                let last_entry = end.entry.checked_sub(1);
+                let end = LedgerState::Closed { last_entry, length: end.ledger_bytes };
+                let close = |ledger: &mut _| transition::close(ledger, end);
+                self.cluster.update(self.ledger.clone(), close).await.map(|closed| closed.value)
+            }
+        };
+        // The caller may have stopped waiting.
+        let _ = report.send(outcome);
+    }
+
+    /// Returns once the caller has let go and every entry is confirmed.
+    async fn replicate(&mut self) -> Result<()> {
+        let (cluster, intake) = (self.cluster.clone(), self.intake.clone());
+        let (ledger, striping) = (self.ledger.value.id, Striping::of(&self.ledger.value));
+        let patience = cluster.settings.append_timeout;
+        let mut replication =
+            Replication::new(cluster.clone(), &self.ledger.value, 0, Version::V2, patience);
+        let mut backlog = Backlog::default();
+        let mut idle_lac = IdleLac::new(striping);
+        let mut storing = None;
+        let mut linger_until = None;
+        let mut linger = Alarm::new();
+        loop {
+            let now = Instant::now();
+            let confirmed = replication.machine.confirmed();
+            let Handover { batches, end, ending } =
+                intake.hand_over(backlog.batch_start(confirmed));
+            let took_entries = !batches.is_empty();
+            backlog.extend(batches, end);
+            replication.machine.extend_to(end.entry, now);
+            replication.machine.forgive_failing(cluster.memory.is_tight(), now);
+            backlog.drop_below(replication.machine.oldest_needed());
+            replication.act(now, |shipment| backlog.ship(ledger, striping, shipment))?;
+            idle_lac.act(&cluster, &intake.keys, replication.ensemble(), confirmed, now);
+
+            if ending.is_some() && !replication.machine.has_unconfirmed() {
+                // Bookies outside the ack quorum get a while to take their copies, too.
+                let timeout = cluster.settings.transport.request_timeout;
+                let deadline = *linger_until.get_or_insert_with(|| now.checked_add(timeout));
+                let readers_know = ending == Some(Ending::Close) || idle_lac.is_settled();
+                if replication.machine.is_fully_copied() && readers_know
+                    || deadline.is_some_and(|deadline| deadline <= now)
+                {
+                    return Ok(());
+                }
+                linger.set(deadline);
+            }
+            if took_entries {
+                // Lets the sockets' tasks run, and the next batch grow.
+                tokio::task::yield_now().await;
+            }
+
+            tokio::select! {
+                biased;
+                Some(stored) = OptionFuture::from(storing.as_mut()) => {
+                    storing = None;
+                    self.ledger = stored?;
+                    replication.adopt(self.ledger.value.last_fragment().clone());
+                }
+                () = idle_lac.wait() => {}
+                event = replication.wait() => {
+                    // What was confirmed just before a fence still counts.
+                    intake.progress.confirm(replication.machine.confirmed());
+                    if let Some(fragment) = event? {
+                        storing = Some(self.store(fragment));
+                    }
+                }
+                () = intake.work.notified() => {}
+                () = std::future::poll_fn(|context| linger.poll(context)) => {}
+            }
+            intake.progress.confirm(replication.machine.confirmed());
+        }
+    }
+
+    fn store(&self, fragment: Fragment) -> BoxFuture<'static, Result<Versioned<LedgerMetadata>>> {
+        let (cluster, ledger) = (self.cluster.clone(), self.ledger.clone());
+        async move {
+            let change = |ledger: &mut _| transition::change_ensemble(ledger, &fragment);
+            let (id, entry) = (ledger.value.id, fragment.first_entry);
+            cluster.update(ledger, change).await.map_err(|error| match error {
+                Error::NoSuchLedger { .. } | Error::Fenced { .. } => Error::Fenced { ledger: id },
+                error => Error::NoAckQuorum { ledger: id, entry, reason: error.to_string() },
+            })
+        }
+        .boxed()
+    }
+}
