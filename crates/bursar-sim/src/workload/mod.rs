@@ -1,0 +1,61 @@
+//! A whole simulation from one seed: a cluster, clients at work, faults, and then the audit.
+
+mod actors;
+mod faults;
+mod plan;
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use self::plan::Plan;
+use crate::{ClientNode, Cluster, Counts, Failure, Layout, Tracer, simulate};
+
+/// Runs one seed. Returns how often each kind of event happened, or the promise that broke.
+pub fn run_seed(seed: u64, tracer: Option<Tracer>) -> Result<Counts, Failure> {
+    simulate(seed, tracer, async |world| {
+        let plan = Plan::new(&world);
+        world.trace(format_args!("{plan:?}"));
+        let layouts: Vec<_> = (0..plan.bookies).map(|_| Layout::random(&world)).collect();
+        let cluster = Cluster::start(&world, layouts).await;
+        let stage = Arc::new(Stage {
+            end: Instant::now() + plan.duration,
+            clients: Mutex::default(),
+            bookie_turns: (0..plan.bookies).map(|_| Default::default()).collect(),
+            cluster,
+            plan,
+        });
+        let clients =
+            join_all((0..stage.plan.clients).map(|_| actors::keep_client_at_work(&stage)));
+        let faults =
+            join_all((0..stage.plan.faults_at_once).map(|_| faults::keep_striking(&stage)));
+        futures::join!(clients, faults);
+        stage.cluster.audit().await;
+    })
+}
+
+/// What the actors and the faults share.
+struct Stage {
+    plan: Plan,
+    cluster: Cluster,
+    /// Nothing new begins after this.
+    end: Instant,
+    /// Those at work.
+    clients: Mutex<Vec<ClientNode>>,
+    /// Held by a fault while it stops or restarts that bookie.
+    bookie_turns: Vec<tokio::sync::Mutex<()>>,
+}
+
+impl Stage {
+    fn is_over(&self) -> bool {
+        Instant::now() >= self.end
+    }
+
+    /// Waits a while, and returns whether there is time for more.
+    async fn rest(&self, most_ms: u64) -> bool {
+        self.cluster.world().take_time(most_ms).await;
+        !self.is_over()
+    }
+}
