@@ -96,6 +96,7 @@ struct Link {
     session: Option<SessionId>,
     latency: Duration,
     stalled: bool,
+    changes_stalled: bool,
     disconnected: bool,
     replies_to_lose: u32,
 }
@@ -116,6 +117,11 @@ impl MemoryBackend {
     /// Holds requests, unapplied, until the stall ends.
     pub fn set_stalled(&self, stalled: bool) {
         self.link.update(|link| link.stalled = stalled);
+    }
+
+    /// Holds changes, unapplied, until the stall ends. Reads go on.
+    pub fn set_changes_stalled(&self, stalled: bool) {
+        self.link.update(|link| link.changes_stalled = stalled);
     }
 
     /// Refuses requests and loses the replies on their way. The session lives on.
@@ -159,11 +165,11 @@ impl MemoryBackend {
     }
 
     /// Carries a request to the store, and returns the session that it arrives in.
-    async fn send(&self) -> Result<SessionId> {
+    async fn send(&self, is_change: bool) -> Result<SessionId> {
         self.link.read(Link::usable)?;
         self.travel().await;
         let arrived = |link: &Link| match link.usable() {
-            Ok(_) if link.stalled => None,
+            Ok(_) if link.stalled || is_change && link.changes_stalled => None,
             outcome => Some(outcome),
         };
         self.link.wait_for(arrived).await
@@ -186,7 +192,7 @@ impl MemoryBackend {
     }
 
     async fn ask<T>(&self, answer: impl FnOnce() -> Result<T>) -> Result<T> {
-        let session = self.send().await?;
+        let session = self.send(false).await?;
         let result = answer();
         if self.receive(session).await { result } else { Err(Error::Unreachable(LOCATION.into())) }
     }
@@ -200,7 +206,7 @@ impl MemoryBackend {
     }
 
     async fn write<T>(&self, write: impl FnOnce(&mut Keys, SessionId) -> Result<T>) -> Result<T> {
-        let session = self.send().await?;
+        let session = self.send(true).await?;
         let result = self.store.change(|keys| write(keys, session));
         self.catch_up();
         let lost = self.link.update(|link| {

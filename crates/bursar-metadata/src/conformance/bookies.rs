@@ -78,7 +78,7 @@ pub async fn the_registry_watch_follows_bookies(store: &Store) {
     }
     let mut watch = client.watch_bookies();
     assert_eq!(watch.next().await, Some(Ok(Registry::default())));
-    for read_only in [false, true] {
+    for read_only in [false, true].repeat(20) {
         register(&owner, 1, read_only, &[]).await.unwrap();
         watch_until(&mut watch, |registry| *registry == only_one(read_only)).await;
     }

@@ -143,6 +143,19 @@ async fn a_long_outage_says_whether_a_change_may_have_been_made() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_stalled_change_holds_up_no_read_and_is_made_afterwards() {
+    let (metadata, faults) = join(&memory_store()).await;
+    let created = metadata.create_ledger(sample_ledger()).await.unwrap();
+    faults.set_changes_stalled(true);
+    let read_meanwhile = async {
+        sleep(LATENCY).await;
+        assert_eq!(metadata.ledger(0).await, Ok(Some(created)));
+        faults.set_changes_stalled(false);
+    };
+    assert_eq!(tokio::join!(metadata.delete_ledger(0), read_meanwhile).0, Ok(true));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_short_outage_goes_unnoticed() {
     let (metadata, faults) = join(&memory_store()).await;
     faults.set_disconnected(true);

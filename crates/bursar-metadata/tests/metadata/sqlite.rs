@@ -7,10 +7,12 @@ use std::time::Duration;
 use std::{env, fs};
 
 use bursar_metadata::backend::{self, Aspect, NewKey};
-use bursar_metadata::conformance::{bookie, sample_ledger, soon, watch_until};
+use bursar_metadata::conformance::{
+    bookie, sample_ledger, sample_ledger_with_id, soon, watch_until,
+};
 use bursar_metadata::{BookieAddress, ConnectOptions, Error, Metadata, Result};
 use bursar_runtime::Env;
-use futures::future::{join_all, try_join_all};
+use futures::future::try_join_all;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use tempfile::tempdir;
 
@@ -125,16 +127,20 @@ async fn concurrent_creates_share_commits() {
     let directory = tempdir().unwrap();
     let path = directory.path().join("metadata.db");
     let metadata = connect(&path, true).await.unwrap();
-    // A commit appends at least one page to the log. An open reader stops the log being reused.
-    let reader = rusqlite::Connection::open(&path).unwrap();
+    // An open reader stops the log being reused, and a writer makes the creates gather.
+    let [reader, writer] = [(); 2].map(|()| rusqlite::Connection::open(&path).unwrap());
     reader.execute_batch("BEGIN; SELECT count(*) FROM nodes").unwrap();
-    let creates = (0..1000).map(|_| metadata.create_ledger(sample_ledger()));
-    assert!(join_all(creates).await.iter().all(Result::is_ok));
+    writer.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let create = |id| Box::pin(metadata.create_ledger_with_id(sample_ledger_with_id(id)));
+    let mut creates: Vec<_> = (0..100).map(create).collect();
+    assert!(creates.iter_mut().all(|create| create.now_or_never().is_none()));
+    drop(writer);
+    try_join_all(creates).await.unwrap();
 
     // The second word of a page's header is not zero if the page ends a commit.
     let log = fs::read(directory.path().join("metadata.db-wal")).unwrap();
     let commits = log[32..].chunks(24 + 4096).filter(|frame| frame[4..8] != [0; 4]).count();
-    assert!((2..1000).contains(&commits), "{commits} commits");
+    assert!((2..10).contains(&commits), "{commits} commits");
 }
 
 #[tokio::test]
