@@ -8,3 +8,4 @@ mod fixtures;
 mod java_client;
 mod membership;
 mod mixed;
+mod zookeeper;
