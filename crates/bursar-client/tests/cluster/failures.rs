@@ -1,0 +1,80 @@
+use std::time::Duration;
+
+use bursar_client::{AppendError, Client, Error, LedgerState};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_failed_bookie_is_replaced_under_load() {
+    let (mut cluster, client) = start(4).await;
+    let writer = client.create().quorum(3, 2, 2).await.unwrap();
+    let failing = stored_ledger(&cluster, writer.id()).await.fragments[0].ensemble[1].clone();
+    append(&writer, 0..100).await;
+    send(&writer, 100..5000).await;
+    cluster.kill(number(&cluster, &failing)).await;
+    send(&writer, 5000..10_000).await;
+    let ledger = writer.close().await.unwrap();
+    assert_eq!(ledger.fragments.len(), 2);
+    assert!(!ledger.fragments[1].ensemble.contains(&failing));
+    assert_holds(&client.open(ledger.id).await.unwrap(), 10_000).await;
+}
+
+#[tokio::test]
+async fn without_a_spare_a_writer_outlives_a_bookie_in_bounded_memory() {
+    let (mut cluster, client) = start_with(3, Client::builder().memory_bytes(256 * 1024)).await;
+    let writer = client.create().await.unwrap();
+    append(&writer, 0..100).await;
+    cluster.kill(2).await;
+    send(&writer, 100..20_000).await;
+    let ledger = writer.close().await.unwrap();
+    assert_eq!(ledger.fragments.len(), 1);
+    assert_holds(&client.open(ledger.id).await.unwrap(), 20_000).await;
+}
+
+#[tokio::test]
+async fn a_restarted_bookie_is_sent_what_it_missed() {
+    let (mut cluster, client) = start(3).await;
+    let writer = client.create().await.unwrap();
+    append(&writer, 0..100).await;
+    cluster.kill(2).await;
+    append(&writer, 100..200).await;
+    cluster.restart(2).await.unwrap();
+    eventually(async || client.memory_in_use() == 0).await;
+    let reader = client.open(writer.close().await.unwrap().id).await.unwrap();
+    cluster.kill(0).await;
+    cluster.kill(1).await;
+    assert_holds(&reader, 200).await;
+}
+
+#[tokio::test]
+async fn an_append_waits_out_a_restart_of_the_whole_cluster() {
+    let (mut cluster, client) = start(3).await;
+    let writer = client.create().await.unwrap();
+    append(&writer, 0..10).await;
+    for bookie in 0..3 {
+        cluster.kill(bookie).await;
+    }
+    let receipt = send(&writer, 10..20).await;
+    for bookie in 0..3 {
+        cluster.restart(bookie).await.unwrap();
+    }
+    assert_eq!(receipt.await, Ok(19));
+    assert_holds(&client.open(writer.close().await.unwrap().id).await.unwrap(), 20).await;
+}
+
+#[tokio::test]
+async fn without_an_ack_quorum_each_entry_is_told_its_fate() {
+    let builder = Client::builder().append_timeout(Duration::from_millis(200));
+    let (mut cluster, client) = start_with(3, builder).await;
+    let writer = client.create().await.unwrap();
+    let id = writer.id();
+    cluster.kill(0).await;
+    cluster.kill(1).await;
+    let Err(AppendError::OutcomeUnknown(cause)) = writer.append("stuck").await else { panic!() };
+    assert!(matches!(cause, Error::NoAckQuorum { entry: 0, .. }), "{cause:?}");
+    assert!(cause.to_string().contains(cluster.bookies().next().unwrap().0.as_str()), "{cause}");
+    assert_eq!(writer.append("refused").await, Err(AppendError::NotWritten(cause.clone())));
+    assert_eq!(writer.close().await, Err(cause));
+    assert_eq!(stored_ledger(&cluster, id).await.state, LedgerState::Open);
+    assert_eq!(client.memory_in_use(), 0);
+}
