@@ -50,6 +50,17 @@ fn write_closed(client: &JavaClient, quorum: Quorum, payloads: &[Vec<u8>]) -> u6
     writer.id
 }
 
+fn assert_batches_read(client: &JavaClient, id: u64, written: &[Vec<u8>]) {
+    let reader = client.open(id, PASSWORD).unwrap();
+    let mut read = Vec::new();
+    while read.len() < written.len() {
+        let batch = reader.batch_read(read.len() as u64, 100, 0).unwrap();
+        assert!(!batch.is_empty());
+        read.extend(batch);
+    }
+    assert_same(&read, written);
+}
+
 fn every_digest_reads_back(protocol: Protocol) {
     let cluster = cluster_of(3);
     let client = cluster.java_client(protocol);
@@ -102,14 +113,7 @@ fn batch_reads_of_every_size_fit_the_frame() {
     let cluster = cluster_of(3);
     let client = cluster.java_client(Protocol::V2);
     let written = entries::sized(0, SIZES);
-    let reader = client.open(write_closed(&client, ALL_ACKS, &written), PASSWORD).unwrap();
-    let mut read = Vec::new();
-    while read.len() < written.len() {
-        let batch = reader.batch_read(read.len() as u64, 100, 0).unwrap();
-        assert!(!batch.is_empty());
-        read.extend(batch);
-    }
-    assert_same(&read, &written);
+    assert_batches_read(&client, write_closed(&client, ALL_ACKS, &written), &written);
 }
 
 fn recovery_keeps_every_acknowledged_entry_and_fences_the_writer(protocol: Protocol) {
@@ -267,5 +271,28 @@ fn entries_read_back_after_kill_9(protocol: Protocol) {
         assert_java_reads(&successor, closed, &large);
         successor.recover(open.id, PASSWORD).unwrap();
         assert_java_reads(&successor, open.id, &small);
+    }
+}
+
+/// More than a segment holds, so that the bookie has sealed and sorted some of it.
+#[test]
+fn interleaved_ledgers_read_back_from_older_files() {
+    let mut cluster = cluster_of(1);
+    let client = cluster.java_client(Protocol::V2);
+    let writers = [(); 10].map(|()| client.create(Quorum(1, 1, 1), Crc32c, PASSWORD));
+    let written = writers.each_ref().map(|writer| entries::sized(writer.id, [10_000; 800]));
+    for first in (0..800).step_by(2) {
+        for (writer, payloads) in writers.iter().zip(&written) {
+            writer.append(&payloads[first..first + 2]);
+        }
+    }
+    writers.iter().for_each(|writer| writer.close().unwrap());
+    assert_java_reads(&client, writers[0].id, &written[0]);
+
+    cluster.kill();
+    cluster.start();
+    let client = cluster.java_client(Protocol::V2);
+    for (writer, payloads) in writers.iter().zip(&written) {
+        assert_batches_read(&client, writer.id, payloads);
     }
 }
