@@ -13,7 +13,7 @@ pub enum Error {
     #[error("a local cluster cannot have {0} bookies; choose from 1 to {MAX_BOOKIES}")]
     BookieCount(usize),
     /// The directory has more bookies than were asked for, and their ledgers may need them all.
-    #[error("{} holds {held} bookies; run at least that many, or use another directory", dir.display())]
+    #[error("{dir} holds {held} bookies; run at least that many, or use another directory")]
     FewerBookies {
         /// The cluster's directory.
         dir: PathBuf,
@@ -21,7 +21,7 @@ pub enum Error {
         held: usize,
     },
     /// Another cluster is running on the directory.
-    #[error("{} is in use by another cluster; stop that one, or use another directory", .0.display())]
+    #[error("{0} is in use by another cluster; stop that one, or use another directory")]
     InUse(PathBuf),
     /// A bookie started, but could not enter the registry.
     #[error("bookie {0} could not register; check the metadata store, and that no copy of it runs")]

@@ -9,7 +9,7 @@ pub struct CannotStart(pub String);
 
 /// A running bookie's disk failed.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
+#[error("{0}; check the disk, then start again")]
 pub struct DiskFailed(pub String);
 
 pub fn code_of(error: &anyhow::Error) -> ExitCode {

@@ -30,7 +30,8 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i32::MAX.into()))]
     pub batch: Option<u32>,
     /// The most read requests in flight
-    #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    #[arg(value_parser = value_parser!(u32).range(1..))]
     pub read_window: u32,
     /// Add nothing, and read the kept ledgers whose ids are in FILE
     #[arg(long, value_name = "FILE", conflicts_with_all = ["keep", "no_read", "rate"])]

@@ -43,16 +43,20 @@ const ONE_BOOKIE: &str = "Straight at one bookie";
 #[derive(clap::Args)]
 struct Load {
     /// How many ledgers to interleave
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u64).range(1..=1_000_000))]
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = value_parser!(u64).range(1..=1_000_000))]
     ledgers: u64,
     /// Each entry's payload
-    #[arg(long, value_name = "BYTES", default_value_t = 1024, value_parser = value_parser!(u64).range(..=MAX_SIZE))]
+    #[arg(long, value_name = "BYTES", default_value_t = 1024)]
+    #[arg(value_parser = value_parser!(u64).range(..=MAX_SIZE))]
     size: u64,
     /// How many entries to add in all
-    #[arg(long, value_name = "N", default_value_t = 200_000, value_parser = value_parser!(u64).range(1..=1 << 40))]
+    #[arg(long, value_name = "N", default_value_t = 200_000)]
+    #[arg(value_parser = value_parser!(u64).range(1..=1 << 40))]
     count: u64,
     /// The most adds in flight
-    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 10_000)]
+    #[arg(value_parser = value_parser!(u64).range(1..))]
     window: u64,
     /// Do not read the entries back
     #[arg(long)]

@@ -49,7 +49,8 @@ impl Phase {
         } else {
             let megabytes = bytes as f64 / seconds / 1e6;
             let mut line = format!(
-                "{name:<7} {entries:>9} x {size} B {per_second:>10.0} entries/s {megabytes:>8.1} MB/s"
+                "{name:<7} {entries:>9} x {size} B {per_second:>10.0} entries/s \
+                 {megabytes:>8.1} MB/s"
             );
             if !self.latencies.is_empty() {
                 let [p50, p99, p999, max] = latencies.map(Duration::from_micros);

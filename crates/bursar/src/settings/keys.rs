@@ -32,36 +32,36 @@ const IGNORED: &str = include_str!("ignored_keys.txt");
 
 /// The value with which a key asks for something.
 #[derive(Clone, Copy)]
-enum Asks {
-    IfTrue,
-    IfFalse,
-    IfSet,
+enum When {
+    True,
+    False,
+    Set,
 }
 
 /// What Bursar cannot give, and must not run without.
-const REFUSED: &[(&str, Asks, &str)] = &[
-    ("authorizedRoles", Asks::IfSet, "access control"),
-    ("bookieAuthProviderFactoryClass", Asks::IfSet, "authentication"),
-    ("clientAuthProviderFactoryClass", Asks::IfSet, "authentication"),
-    ("dataIntegrityChecking", Asks::IfTrue, "refilling lost entries from other bookies"),
-    ("disableServerSocketBind", Asks::IfTrue, "running without a socket"),
-    ("enforceMinNumFaultDomainsForWrite", Asks::IfTrue, "placement by rack"),
-    ("enforceMinNumRacksPerWriteQuorum", Asks::IfTrue, "placement by rack"),
-    ("httpServerTlsEnable", Asks::IfTrue, "TLS"),
-    ("permittedStartupUsers", Asks::IfSet, "a check on who starts the bookie"),
-    ("repairedPlacementPolicyNotAdheringBookieEnabled", Asks::IfTrue, "placement by rack"),
-    ("tlsClientAuthentication", Asks::IfTrue, "TLS"),
-    ("tlsProviderFactoryClass", Asks::IfSet, "TLS"),
-    ("zkEnableSecurity", Asks::IfTrue, "ZooKeeper ACLs"),
+const REFUSED: &[(&str, When, &str)] = &[
+    ("authorizedRoles", When::Set, "access control"),
+    ("bookieAuthProviderFactoryClass", When::Set, "authentication"),
+    ("clientAuthProviderFactoryClass", When::Set, "authentication"),
+    ("dataIntegrityChecking", When::True, "refilling lost entries from other bookies"),
+    ("disableServerSocketBind", When::True, "running without a socket"),
+    ("enforceMinNumFaultDomainsForWrite", When::True, "placement by rack"),
+    ("enforceMinNumRacksPerWriteQuorum", When::True, "placement by rack"),
+    ("httpServerTlsEnable", When::True, "TLS"),
+    ("permittedStartupUsers", When::Set, "a check on who starts the bookie"),
+    ("repairedPlacementPolicyNotAdheringBookieEnabled", When::True, "placement by rack"),
+    ("tlsClientAuthentication", When::True, "TLS"),
+    ("tlsProviderFactoryClass", When::Set, "TLS"),
+    ("zkEnableSecurity", When::True, "ZooKeeper ACLs"),
 ];
 
 /// Ignored too, but an operator should know what is missing.
-const NOTED: &[(&str, Asks, &str)] = &[
-    ("autoRecoveryDaemonEnabled", Asks::IfTrue, "run BookKeeper's autorecovery separately"),
-    ("extraServerComponents", Asks::IfSet, "Bursar loads no Java components"),
-    ("httpServerEnabled", Asks::IfTrue, "Bursar has no HTTP server, so probe the bookie's port"),
-    ("journalSyncData", Asks::IfFalse, "Bursar always syncs before it acknowledges"),
-    ("journalWriteData", Asks::IfFalse, "Bursar always syncs before it acknowledges"),
+const NOTED: &[(&str, When, &str)] = &[
+    ("autoRecoveryDaemonEnabled", When::True, "run BookKeeper's autorecovery separately"),
+    ("extraServerComponents", When::Set, "Bursar loads no Java components"),
+    ("httpServerEnabled", When::True, "Bursar has no HTTP server, so probe the bookie's port"),
+    ("journalSyncData", When::False, "Bursar always syncs before it acknowledges"),
+    ("journalWriteData", When::False, "Bursar always syncs before it acknowledges"),
 ];
 
 /// What an operator should hear about keys that do not do what they say.
@@ -76,19 +76,19 @@ pub fn review(values: &Values) -> Result<Remarks> {
     let mut remarks = Remarks::default();
     for (key, lines) in values.iter() {
         let first = &lines[0];
-        let row = |table: &[(&str, Asks, &'static str)]| {
-            table.iter().find(|row| row.0 == key).map(|&(_, asks, text)| (asks, text))
+        let row = |table: &[(&str, When, &'static str)]| {
+            table.iter().find(|row| row.0 == key).map(|&(_, when, text)| (when, text))
         };
-        if let Some((asks, feature)) = row(REFUSED) {
+        if let Some((when, feature)) = row(REFUSED) {
             // On any line, though BookKeeper would read only the first.
             for line in lines {
-                if asks.is_met(values, line)? {
+                if when.is_met(values, line)? {
                     let problem = format!("asks for {feature}, which Bursar lacks; remove the key");
                     return Err(line.error(problem));
                 }
             }
-        } else if let Some((asks, advice)) = row(NOTED) {
-            if asks.is_met(values, first)? {
+        } else if let Some((when, advice)) = row(NOTED) {
+            if when.is_met(values, first)? {
                 remarks.warnings.push(first.error(format!("is ignored: {advice}")).to_string());
             }
         } else if HONOURED.contains(&key) || HONOURED_LISTS.contains(&key) {
@@ -108,12 +108,12 @@ pub fn review(values: &Values) -> Result<Remarks> {
     Ok(remarks)
 }
 
-impl Asks {
+impl When {
     fn is_met(self, values: &Values, line: &Line) -> Result<bool> {
         Ok(match self {
-            Asks::IfTrue => values.boolean_of(line)? == Some(true),
-            Asks::IfFalse => values.boolean_of(line)? == Some(false),
-            Asks::IfSet => !matches!(line.value.as_str(), "" | "null"),
+            When::True => values.boolean_of(line)? == Some(true),
+            When::False => values.boolean_of(line)? == Some(false),
+            When::Set => !matches!(line.value.as_str(), "" | "null"),
         })
     }
 }

@@ -22,6 +22,18 @@ fn sigterm_stops_a_bookie_cleanly_and_its_entries_stay() {
     assert_eq!(sandbox.run(&format!("BURSAR_METADATA={CLUSTER} read {id}")).text(), "line\n");
 }
 
+#[test]
+fn a_bookie_that_loses_its_disk_names_it_and_exits_with_5() {
+    let sandbox = Sandbox::new();
+    sandbox.configure_bookie();
+    let (mut bookie, _) = sandbox.bookie();
+    std::fs::rename(sandbox.path().join("journal"), sandbox.path().join("gone")).unwrap();
+    let load = format!("bench --metadata {CLUSTER} --bookie one --size 100000 --count 500");
+    sandbox.run(&load).assert_refused(1, &["bookie"]);
+    assert!(bookie.wait_for("error: ").contains("journal"));
+    assert_eq!(bookie.exit_code(), Some(5));
+}
+
 fn assert_serves(socket: &mut TcpStream) {
     let (op, mut frame) = (Op::Read { ledger: 1, entry: None, fence: None }, Vec::new());
     Request { wire: Wire::V3 { txn: 1 }, high_priority: false, op }.encode(&mut frame);
