@@ -110,16 +110,20 @@ impl Metadata {
     pub async fn delete_ledger(&self, id: LedgerId) -> Result<bool> {
         let key = self.ledger_key(id).await?;
         let existed = self.delete_settled(&key, None).await?;
-        let _ = tokio::time::timeout(TIDY_TIMEOUT, self.delete_empty_parents(&key)).await;
+        self.delete_empty_parents(&key, "").await;
         Ok(existed)
     }
 
-    /// The store refuses to delete a directory that is in use, and one that stays does no harm.
-    async fn delete_empty_parents(&self, key: &str) {
-        let mut directory = split_key(key).0;
-        while !directory.is_empty() && self.backend.delete(directory, None).await.is_ok() {
-            directory = split_key(directory).0;
-        }
+    /// Deletes the directories between `key` and `top`. The store refuses to delete one that is
+    /// in use, and one that stays does no harm.
+    pub(crate) async fn delete_empty_parents(&self, key: &str, top: &str) {
+        let tidy = async {
+            let mut directory = split_key(key).0;
+            while directory != top && self.backend.delete(directory, None).await.is_ok() {
+                directory = split_key(directory).0;
+            }
+        };
+        let _ = tokio::time::timeout(TIDY_TIMEOUT, tidy).await;
     }
 
     /// A ledger's metadata now and after each change, `None` while it does not exist. A slow

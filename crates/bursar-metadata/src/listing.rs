@@ -1,4 +1,4 @@
-//! Listing every ledger, a few directories at a time.
+//! Listing ledgers, a few directories at a time.
 
 use bursar_protocol::LedgerId;
 use futures::stream::{self, BoxStream};
@@ -14,6 +14,8 @@ const PREFETCH: usize = 16;
 /// A directory's key, and the leading digits of the ids under it.
 type Directory = (String, u64);
 
+pub(crate) type Ids = BoxStream<'static, Result<LedgerId>>;
+
 impl Metadata {
     /// Every ledger's id, rising, fetched as the stream is read. Ledgers created or deleted
     /// meanwhile may or may not be in it. An error is the last item: a stream that ends without
@@ -24,45 +26,58 @@ impl Metadata {
             let layout = metadata.cluster().await?.layout;
             let shapes: Vec<_> =
                 layout.shapes().iter().map(|shape| metadata.ids_of_shape(layout, shape)).collect();
-            // Under a root that has vanished, every directory looks empty.
-            let check = async move { metadata.check_cluster().await.map(|_| stream::empty()) };
-            Ok(stream::iter(shapes).flatten().chain(check.try_flatten_stream()))
+            Ok(stream::iter(shapes).flatten())
         };
-        stream::try_unfold(ids.try_flatten_stream().boxed(), |mut ids| async move {
+        self.whole_or_failed(ids.try_flatten_stream().boxed())
+    }
+
+    /// Ends `ids` at its first error, or with one if the cluster has gone.
+    pub(crate) fn whole_or_failed(&self, ids: Ids) -> Ids {
+        let metadata = self.clone();
+        // Under a root that has vanished, every directory looks empty.
+        let check = async move { metadata.check_cluster().await.map(|_| stream::empty()) };
+        stream::try_unfold(ids.chain(check.try_flatten_stream()).boxed(), |mut ids| async move {
             Ok(ids.try_next().await?.map(|id| (id, ids)))
         })
         .fuse()
         .boxed()
     }
 
-    fn ids_of_shape(&self, layout: Layout, shape: Shape) -> BoxStream<'static, Result<LedgerId>> {
-        let mut level = stream::iter([Ok((String::new(), 0))]).boxed();
-        for (depth, &width) in shape.iter().enumerate() {
+    fn ids_of_shape(&self, layout: Layout, shape: Shape) -> Ids {
+        let ids = self.walk("", shape.len(), move |depth, digits, name| {
             let prefix = if depth + 1 == shape.len() { "L" } else { "" };
-            let metadata = self.clone();
-            level = level
-                .map(move |directory| metadata.clone().numbered_children(directory, prefix, width))
-                .buffered(PREFETCH)
-                .try_flatten()
-                .boxed();
-        }
+            Some(digits * 10_u64.pow(shape[depth] as u32) + numbered(name, prefix, shape[depth])?)
+        });
         // A key that a look-up of its id would not find is no ledger.
-        let is_ledger = move |id: &LedgerId| future::ready(layout.shape_of(*id) == Some(shape));
-        level.map_ok(|(_, id)| id).try_filter(is_ledger).boxed()
+        ids.try_filter(move |id| future::ready(layout.shape_of(*id) == Some(shape))).boxed()
     }
 
-    async fn numbered_children(
-        self,
-        directory: Result<Directory>,
-        prefix: &'static str,
-        width: usize,
-    ) -> Result<BoxStream<'static, Result<Directory>>> {
-        let (key, digits) = directory?;
-        let names = self.retry(|| self.backend.children(&key)).await?;
-        let children = names.into_iter().filter_map(move |name| {
-            let digits = digits * 10_u64.pow(width as u32) + numbered(&name, prefix, width)?;
-            Some(Ok((child_key(&key, &name), digits)))
-        });
-        Ok(stream::iter(children).boxed())
+    /// The ids of the keys `levels` below `top`, in the order of their names. `extend` is given a
+    /// name's depth, the digits so far and the name, and adds its digits or passes over it.
+    pub(crate) fn walk(
+        &self,
+        top: &str,
+        levels: usize,
+        extend: impl Fn(usize, u64, &str) -> Option<u64> + Copy + Send + 'static,
+    ) -> Ids {
+        let mut level = stream::iter([Ok((top.to_owned(), 0))]).boxed();
+        for depth in 0..levels {
+            let metadata = self.clone();
+            let children = move |directory: Result<Directory>| {
+                let metadata = metadata.clone();
+                async move {
+                    let (key, digits) = directory?;
+                    let names = metadata.retry(|| metadata.backend.children(&key)).await?;
+                    let children = names.into_iter().filter_map(move |name| {
+                        let digits = extend(depth, digits, &name)?;
+                        let is_leaf = depth + 1 == levels;
+                        Some(Ok((if is_leaf { name } else { child_key(&key, &name) }, digits)))
+                    });
+                    Result::<_>::Ok(stream::iter(children))
+                }
+            };
+            level = level.map(children).buffered(PREFETCH).try_flatten().boxed();
+        }
+        level.map_ok(|(_, id)| id).boxed()
     }
 }

@@ -1,11 +1,14 @@
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use bursar_protocol::LedgerId;
 use bursar_runtime::Env;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, future};
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use crate::backend::{Aspect, Change};
@@ -48,6 +51,10 @@ pub(crate) struct Shared {
     pub began_with_long_ids: OnceCell<bool>,
     /// Whether this session has moved on to them.
     pub uses_long_ids: AtomicBool,
+    /// Set once the under-replication queue is known to be there, in a layout that we know.
+    pub queue_checked: OnceCell<()>,
+    /// The ledgers that this session is locking, has locked or is unlocking.
+    pub locking: Mutex<BTreeSet<LedgerId>>,
 }
 
 impl Metadata {
@@ -71,6 +78,8 @@ impl Metadata {
             cluster: OnceLock::new(),
             began_with_long_ids: OnceCell::new(),
             uses_long_ids: AtomicBool::new(false),
+            queue_checked: OnceCell::new(),
+            locking: Mutex::default(),
         };
         Self { backend, shared: Arc::new(shared) }
     }

@@ -89,20 +89,6 @@ impl Metadata {
         self.retry_races(step).await
     }
 
-    /// Repeats `step` also when the keys have changed between its look and its act.
-    async fn retry_races<F>(&self, step: impl Fn() -> F) -> Result<()>
-    where
-        F: Future<Output = Result<()>>,
-    {
-        self.retry(|| async {
-            step().await.map_err(|error| match error {
-                Error::Exists | Error::NotFound | Error::Conflict => self.outcome_unknown(),
-                error => error,
-            })
-        })
-        .await
-    }
-
     async fn registrations(&self, keys: &[String; 2]) -> Result<[Option<Node>; 2]> {
         let mut nodes = self.get_all_up_to_date(keys.to_vec()).await?;
         Ok([nodes.remove(0)?, nodes.remove(0)?])

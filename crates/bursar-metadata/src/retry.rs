@@ -54,6 +54,20 @@ impl Metadata {
         self.attempt(request).await.answer
     }
 
+    /// Repeats `step` also when the keys have changed between its look and its act.
+    pub(crate) async fn retry_races<T, F>(&self, step: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        self.retry(|| async {
+            step().await.map_err(|error| match error {
+                Error::Exists | Error::NotFound | Error::Conflict => self.outcome_unknown(),
+                error => error,
+            })
+        })
+        .await
+    }
+
     pub(crate) fn outcome_unknown(&self) -> Error {
         Error::OutcomeUnknown(self.location().to_owned())
     }

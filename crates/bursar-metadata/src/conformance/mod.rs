@@ -4,6 +4,7 @@
 pub mod bookies;
 pub mod keys;
 pub mod ledgers;
+pub mod repair;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -50,6 +51,16 @@ macro_rules! conformance_tests {
             an_ended_session_cannot_register,
             the_registry_watch_follows_bookies,
             cookies_are_versioned
+        );
+        $crate::conformance_tests!($store, repair:
+            marks_are_stored_as_bookkeeper_stores_them,
+            a_new_mark_stops_a_stale_unmark,
+            racing_marks_lose_no_bookie,
+            the_queue_is_listed_in_order_and_tidied,
+            a_queue_in_another_layout_is_refused,
+            a_lock_has_one_holder_until_released,
+            a_lock_goes_when_dropped_or_cancelled_or_its_session_ends,
+            a_lost_lock_leaves_the_next_holders_alone
         );
     };
     ($store:expr, $module:ident: $($check:ident),*) => {$(

@@ -3,6 +3,7 @@
 mod codec;
 mod lines;
 mod record;
+mod striping;
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -1,0 +1,140 @@
+//! The lock that keeps repair and collection from working on one ledger at the same time.
+//!
+//! One task sees each lock through from its creation to its deletion, so no cancelled caller can
+//! leave one behind. A session has at most one such task for a ledger, so a key that the session
+//! owns is that task's.
+
+use bursar_protocol::LedgerId;
+use tokio::sync::oneshot;
+
+use crate::backend::{NewKey, Node};
+use crate::text::Printer;
+use crate::underreplication::record_name;
+use crate::{BookieId, Error, Metadata, Result, SessionId};
+
+/// The sole right to copy or drop a ledger's replicas. It is lost if the session ends, and
+/// released in the background if dropped.
+#[derive(Debug)]
+#[must_use = "dropping a lock releases it"]
+pub struct LedgerLock {
+    key: LockKey,
+    /// Carries whom to tell of the release.
+    release: oneshot::Sender<oneshot::Sender<()>>,
+}
+
+impl LedgerLock {
+    /// Whether the lock is certainly still held, by an up-to-date look. It is not if the store
+    /// cannot be reached.
+    pub async fn is_held(&self) -> bool {
+        self.key.read().await.is_ok_and(|node| node.is_some_and(|node| self.key.is_ours(&node)))
+    }
+
+    /// Releases the lock. If the store does not answer in time, that goes on in the background.
+    pub async fn release(self) {
+        let (tell, released) = oneshot::channel();
+        let _ = self.release.send(tell);
+        let _ = tokio::time::timeout(self.key.metadata.shared.request_timeout, released).await;
+    }
+}
+
+impl Metadata {
+    /// Locks a ledger in the name of `holder`, unless anybody has it locked, this session
+    /// included.
+    pub async fn try_lock_ledger(
+        &self,
+        ledger: LedgerId,
+        holder: &BookieId,
+    ) -> Result<Option<LedgerLock>> {
+        self.cluster().await?;
+        let key = LockKey { metadata: self.clone(), ledger, session: self.session().await? };
+        if !self.shared.locking.lock().insert(ledger) {
+            return Ok(None);
+        }
+        let (report, outcome) = oneshot::channel();
+        self.shared.env.spawn(key.keep(holder.clone(), report)).detach();
+        outcome.await.unwrap_or(Err(Error::Closed))
+    }
+}
+
+#[derive(Clone, Debug)]
+struct LockKey {
+    metadata: Metadata,
+    ledger: LedgerId,
+    session: SessionId,
+}
+
+impl LockKey {
+    async fn keep(self, holder: BookieId, report: oneshot::Sender<Result<Option<LedgerLock>>>) {
+        let finish = || self.metadata.shared.locking.lock().remove(&self.ledger);
+        match self.create(&holder).await {
+            Ok(()) => {
+                let (release, asked) = oneshot::channel();
+                drop(report.send(Ok(Some(LedgerLock { key: self.clone(), release }))));
+                let waiter = tokio::select! {
+                    biased;
+                    waiter = asked => waiter.ok(),
+                    () = self.metadata.session_ended(self.session) => None,
+                };
+                self.delete().await;
+                finish();
+                drop(waiter);
+            }
+            Err(error @ Error::OutcomeUnknown(_)) => {
+                drop(report.send(Err(error)));
+                self.delete().await;
+                finish();
+            }
+            Err(error) => {
+                finish();
+                drop(report.send(if error == Error::Exists { Ok(None) } else { Err(error) }));
+            }
+        }
+    }
+
+    fn key(&self) -> String {
+        format!("underreplication/locks/{}", record_name(self.ledger))
+    }
+
+    fn is_ours(&self, node: &Node) -> bool {
+        node.owner == Some(self.session)
+    }
+
+    async fn read(&self) -> Result<Option<Node>> {
+        self.metadata.get_up_to_date(self.key()).await
+    }
+
+    async fn create(&self, holder: &BookieId) -> Result<()> {
+        let mut text = Printer::default();
+        text.quoted("bookieId", [holder.as_str()]);
+        let value = text.finish().into_bytes();
+        let new = NewKey { key: self.key(), value, owner: Some(self.session) };
+        self.metadata.create_settled(&new, |node| Ok(self.is_ours(node))).await.map(drop)
+    }
+
+    /// Looks before each try, since a repeated delete could take the next holder's lock.
+    async fn delete(&self) {
+        let backend = &self.metadata.backend;
+        let step = || async {
+            let Some(node) = self.read().await?.filter(|node| self.is_ours(node)) else {
+                return Ok(());
+            };
+            if backend.session().await? != self.session {
+                return Ok(());
+            }
+            backend.delete(&self.key(), Some(node.version)).await
+        };
+        let keep_trying = async {
+            while let Err(error) = self.metadata.retry_races(step).await {
+                tracing::warn!(ledger = self.ledger, %error, "cannot unlock a ledger");
+                if !matches!(error, Error::Unreachable(_)) {
+                    break;
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            () = self.metadata.session_ended(self.session) => {}
+            () = keep_trying => {}
+        }
+    }
+}
