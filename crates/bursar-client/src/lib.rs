@@ -40,7 +40,6 @@ mod placement;
 mod read;
 mod recover;
 mod replicate;
-mod striping;
 mod survey;
 mod transition;
 mod write;

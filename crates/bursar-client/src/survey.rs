@@ -4,14 +4,13 @@
 //! bookies that have not answered. So whatever reached an ack quorum has been heard of and, if the
 //! survey fenced, nothing more can reach one.
 
-use bursar_metadata::LedgerMetadata;
+use bursar_metadata::{LedgerMetadata, Quorum};
 use bursar_protocol::{EntryId, Op, Reply, Status};
 use bursar_transport::{Delivery, Mailbox, Outcome, Version};
 
 use crate::cluster::Cluster;
 use crate::fault::{self, Fault};
 use crate::keys::Keys;
-use crate::striping::Striping;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +28,7 @@ enum Verdict {
 
 #[derive(Debug)]
 struct Survey {
-    striping: Striping,
+    striping: Quorum,
     answered: Vec<bool>,
     faults: Vec<(usize, Fault)>,
     confirmed: EntryId,
@@ -37,7 +36,7 @@ struct Survey {
 
 impl Survey {
     fn new(ledger: &LedgerMetadata) -> Self {
-        let striping = Striping::of(ledger);
+        let striping = ledger.quorum;
         // A writer starts a fragment at its first unconfirmed entry.
         let confirmed = ledger.last_fragment().first_entry;
         Self { striping, answered: vec![false; striping.ensemble], faults: Vec::new(), confirmed }

@@ -9,13 +9,12 @@ use std::iter::{Chain, Once};
 use std::ops::Range;
 use std::sync::Arc;
 
-use bursar_metadata::{BookieId, LedgerMetadata, LedgerState};
+use bursar_metadata::{BookieId, LedgerMetadata, LedgerState, Quorum};
 use bursar_protocol::EntryId;
 
 use super::Entry;
 use crate::Result;
 use crate::fault::{self, Fault};
-use crate::striping::Striping;
 
 /// What a batch aims for. Its reply may be twice that, so that it is seldom cut short.
 pub(super) const BATCH_BYTES: usize = 512 * 1024;
@@ -54,7 +53,7 @@ impl Span {
 #[derive(Debug)]
 pub(super) struct ReadPlan {
     metadata: Arc<LedgerMetadata>,
-    striping: Striping,
+    striping: Quorum,
     spans: VecDeque<Span>,
     /// The first entries of spans that need a request.
     unasked: BTreeSet<EntryId>,
@@ -80,7 +79,7 @@ impl ReadPlan {
             _ => FIRST_GUESS_BYTES as u64,
         };
         Self {
-            striping: Striping::of(&metadata),
+            striping: metadata.quorum,
             metadata,
             spans: VecDeque::new(),
             unasked: BTreeSet::new(),

@@ -16,7 +16,7 @@ mod scan;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use bursar_metadata::{Fragment, LedgerMetadata, LedgerState, Versioned};
+use bursar_metadata::{Fragment, LedgerMetadata, LedgerState, Quorum, Versioned};
 use bursar_protocol::{EntryId, Op, Reply};
 use bursar_transport::{Connection, Delivery, Mailbox, Outcome, Version};
 use bytes::Bytes;
@@ -30,7 +30,6 @@ use crate::fault::{self, Fault};
 use crate::keys::Keys;
 use crate::memory::{Memory, Reservation};
 use crate::replicate::{Replication, Shipment};
-use crate::striping::Striping;
 use crate::survey::{Question, survey};
 use crate::transition::{self, is_closed};
 use crate::{Error, Result};
@@ -95,7 +94,7 @@ async fn find_end(
 struct Tail<'a> {
     metadata: &'a LedgerMetadata,
     keys: &'a Keys,
-    striping: Striping,
+    striping: Quorum,
     /// The writer's last ensemble.
     sources: Vec<Connection>,
     mailbox: Mailbox,
@@ -118,7 +117,7 @@ impl<'a> Tail<'a> {
         keys: &'a Keys,
         first: EntryId,
     ) -> Self {
-        let (striping, ensemble) = (Striping::of(metadata), &metadata.last_fragment().ensemble);
+        let (striping, ensemble) = (metadata.quorum, &metadata.last_fragment().ensemble);
         let timeout = cluster.settings.transport.request_timeout;
         let patience = timeout.saturating_mul(TIMEOUTS_OF_PATIENCE);
         Self {
@@ -241,8 +240,7 @@ async fn length_through(
         let reply = cluster.pool.connection(bookie, Version::V3).call(op, true);
         async move { (index, reply.await) }
     };
-    let mut replies: FuturesUnordered<_> =
-        Striping::of(metadata).write_set(entry).map(ask).collect();
+    let mut replies: FuturesUnordered<_> = metadata.quorum.write_set(entry).map(ask).collect();
     let mut faults = Vec::new();
     while let Some((index, reply)) = replies.next().await {
         let reply = reply.map_err(Fault::NoReply);

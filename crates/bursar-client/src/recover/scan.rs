@@ -10,11 +10,11 @@
 
 use std::collections::VecDeque;
 
+use bursar_metadata::Quorum;
 use bursar_protocol::EntryId;
 use bytes::Bytes;
 
 use crate::fault::Fault;
-use crate::striping::Striping;
 
 const MAX_WINDOW_ENTRIES: usize = 1024;
 
@@ -40,7 +40,7 @@ struct Answers {
 
 #[derive(Debug)]
 pub(super) struct Scan {
-    striping: Striping,
+    striping: Quorum,
     /// The first entry without a verdict.
     head: EntryId,
     asked: VecDeque<Answers>,
@@ -51,7 +51,7 @@ pub(super) struct Scan {
 }
 
 impl Scan {
-    pub(super) fn new(striping: Striping, first: EntryId) -> Self {
+    pub(super) fn new(striping: Quorum, first: EntryId) -> Self {
         Self { striping, head: first, asked: VecDeque::new(), window: 2, entry_bytes: 0 }
     }
 
@@ -117,7 +117,7 @@ mod tests {
     const ABSENT: Fault = Fault::Refused(Status::NoEntry);
 
     fn scan_from_10(write: usize, ack: usize) -> Scan {
-        let mut scan = Scan::new(Striping { ensemble: write, write, ack }, 10);
+        let mut scan = Scan::new(Quorum { ensemble: write, write, ack }, 10);
         assert_eq!((scan.next_to_ask(0), scan.next_to_ask(0)), (Some(10), Some(11)));
         scan
     }

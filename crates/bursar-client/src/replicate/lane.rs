@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
+use bursar_metadata::Quorum;
 use bursar_protocol::{EntryId, Status};
 use tokio::time::Instant;
 
 use crate::fault::Fault;
-use crate::striping::Striping;
 
 /// Java's bookie refuses adds once 10,000 are queued, so a window starts below that, and stays
 /// below it after a refusal.
@@ -24,7 +24,7 @@ const MAX_OVERLOADED_ROUNDS: u32 = 8;
 
 #[derive(Debug)]
 pub(super) struct Lane {
-    striping: Striping,
+    striping: Quorum,
     index: usize,
     /// The first entry of this lane's share that is neither stored nor forgiven.
     owed: EntryId,
@@ -50,7 +50,7 @@ pub(super) struct Failing {
 }
 
 impl Lane {
-    pub(super) fn new(striping: Striping, index: usize, from: EntryId) -> Self {
+    pub(super) fn new(striping: Quorum, index: usize, from: EntryId) -> Self {
         let owed = striping.next_held(index, from);
         Self {
             striping,

@@ -22,7 +22,6 @@ use self::quorum::{Action, Replicator, Seat};
 use crate::alarm::Alarm;
 use crate::cluster::Cluster;
 use crate::fault::{self, Fault};
-use crate::striping::Striping;
 use crate::{Error, Result};
 
 /// Entries to send to one bookie: those of `entries` that place `index` holds.
@@ -59,7 +58,7 @@ impl Replication {
     ) -> Self {
         let ensemble = metadata.last_fragment().ensemble.clone();
         Self {
-            machine: Replicator::new(Striping::of(metadata), first, patience, Instant::now()),
+            machine: Replicator::new(metadata.quorum, first, patience, Instant::now()),
             ledger: metadata.id,
             version,
             connections: ensemble.iter().map(|id| cluster.pool.connection(id, version)).collect(),

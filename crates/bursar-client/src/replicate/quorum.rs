@@ -14,12 +14,12 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use bursar_metadata::Quorum;
 use bursar_protocol::EntryId;
 use tokio::time::Instant;
 
 use super::lane::{Lane, MAX_BACKOFF};
 use crate::fault::Fault;
-use crate::striping::Striping;
 
 /// Keeps a cluster in which every bookie fails from rewriting the metadata in a tight loop.
 const LAST_RESORT_INTERVAL: Duration = Duration::from_millis(250);
@@ -62,7 +62,7 @@ enum Change {
 
 #[derive(Debug)]
 pub(crate) struct Replicator {
-    striping: Striping,
+    striping: Quorum,
     lanes: Vec<Lane>,
     generations: Vec<u32>,
     /// Entries below this are confirmed.
@@ -77,12 +77,7 @@ pub(crate) struct Replicator {
 
 impl Replicator {
     /// `patience` is how long the first unconfirmed entry may wait.
-    pub(crate) fn new(
-        striping: Striping,
-        first: EntryId,
-        patience: Duration,
-        now: Instant,
-    ) -> Self {
+    pub(crate) fn new(striping: Quorum, first: EntryId, patience: Duration, now: Instant) -> Self {
         Self {
             striping,
             lanes: (0..striping.ensemble).map(|index| Lane::new(striping, index, first)).collect(),

@@ -1,6 +1,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use bursar_metadata::Quorum;
 use bursar_protocol::{EntryId, Status};
 use tokio::time::Instant;
 
@@ -8,14 +9,13 @@ use super::lane::{MAX_BACKOFF, SAFE_WINDOW};
 use super::quorum::{Action, Replicator, Seat};
 use crate::fault::Fault;
 use crate::fixtures::TIMED_OUT;
-use crate::striping::Striping;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A machine, a clock, and what each place has been sent and has not answered.
 struct Rig {
     machine: Replicator,
-    striping: Striping,
+    striping: Quorum,
     now: Instant,
     in_flight: Vec<Vec<(Seat, EntryId)>>,
     /// Actions other than sends.
@@ -24,7 +24,7 @@ struct Rig {
 
 impl Rig {
     fn new(ensemble: usize, write: usize, ack: usize, entries: EntryId) -> Self {
-        let (striping, now) = (Striping { ensemble, write, ack }, Instant::now());
+        let (striping, now) = (Quorum { ensemble, write, ack }, Instant::now());
         let machine = Replicator::new(striping, 0, PATIENCE, now);
         let in_flight = vec![Vec::new(); ensemble];
         let mut rig = Self { machine, striping, now, in_flight, others: Vec::new() };

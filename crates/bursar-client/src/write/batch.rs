@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+use bursar_metadata::Quorum;
 use bursar_protocol::{EntryId, LedgerId};
 use bytes::Bytes;
 
 use crate::memory::{Reservation, counted};
 use crate::replicate::Shipment;
-use crate::striping::Striping;
 
 /// Consecutive entries as version 2 add frames, still being appended to.
 #[derive(Debug)]
@@ -48,7 +48,7 @@ impl Batch {
     }
 
     /// Every bookie shares one buffer, unless striping makes each one's frames scattered.
-    fn frames_for(&self, striping: Striping, index: usize, entries: Range<EntryId>) -> Bytes {
+    fn frames_for(&self, striping: Quorum, index: usize, entries: Range<EntryId>) -> Bytes {
         if !striping.is_striped() {
             return self.frames.slice(self.offset(entries.start)..self.offset(entries.end));
         }
@@ -90,7 +90,7 @@ impl Backlog {
         self.batches_from(entry).next().map_or(self.end, |batch| batch.start)
     }
 
-    pub(super) fn ship(&self, ledger: LedgerId, striping: Striping, shipment: Shipment<'_>) {
+    pub(super) fn ship(&self, ledger: LedgerId, striping: Quorum, shipment: Shipment<'_>) {
         let Shipment { index, entries, connection, mailbox, tag } = shipment;
         let batches = self.batches_from(entries.start);
         for batch in batches.take_while(|batch| batch.start.entry < entries.end) {

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::task::Poll;
 use std::time::Duration;
 
-use bursar_metadata::BookieId;
+use bursar_metadata::{BookieId, Quorum};
 use bursar_protocol::{EntryId, ExplicitLac, Op};
 use bursar_transport::{Delivery, Mailbox, Version};
 use tokio::time::Instant;
@@ -13,7 +13,6 @@ use crate::alarm::Alarm;
 use crate::cluster::Cluster;
 use crate::fault::Fault;
 use crate::keys::Keys;
-use crate::striping::Striping;
 
 const IDLE_AFTER: Duration = Duration::from_millis(50);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -22,7 +21,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// write set has it, since a reader that covers the ensemble must then hear from one of them.
 #[derive(Debug)]
 struct Schedule {
-    striping: Striping,
+    striping: Quorum,
     confirmed: EntryId,
     due: Option<Instant>,
     /// The current round's number, which tags its requests.
@@ -34,7 +33,7 @@ struct Schedule {
 }
 
 impl Schedule {
-    fn new(striping: Striping) -> Self {
+    fn new(striping: Quorum) -> Self {
         Self { striping, confirmed: 0, due: None, round: 0, stored: 0, failed: 0, is_settled: true }
     }
 
@@ -71,7 +70,7 @@ pub(super) struct IdleLac {
 }
 
 impl IdleLac {
-    pub(super) fn new(striping: Striping) -> Self {
+    pub(super) fn new(striping: Quorum) -> Self {
         Self { schedule: Schedule::new(striping), mailbox: Mailbox::default(), alarm: Alarm::new() }
     }
 
@@ -120,7 +119,7 @@ mod tests {
     use super::*;
 
     fn schedule() -> Schedule {
-        Schedule::new(Striping { ensemble: 3, write: 3, ack: 2 })
+        Schedule::new(Quorum { ensemble: 3, write: 3, ack: 2 })
     }
 
     #[test]

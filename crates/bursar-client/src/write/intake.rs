@@ -3,6 +3,7 @@
 use std::pin::pin;
 use std::sync::Arc;
 
+use bursar_metadata::Quorum;
 use bursar_protocol::{EntryHeader, EntryId, Op, Request, Wire};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -11,7 +12,6 @@ use super::batch::{OpenBatch, Position};
 use super::receipt::{Progress, Receipt};
 use crate::keys::Keys;
 use crate::memory::{Memory, Reservation};
-use crate::striping::Striping;
 use crate::{AppendError, Error, Result};
 
 const BATCH_BYTES: usize = 256 * 1024;
@@ -81,7 +81,7 @@ impl State {
 }
 
 impl Intake {
-    pub(super) fn new(keys: Keys, striping: Striping, memory: Memory) -> Self {
+    pub(super) fn new(keys: Keys, striping: Quorum, memory: Memory) -> Self {
         Self {
             keys,
             progress: Arc::default(),

@@ -19,7 +19,6 @@ use self::intake::{Ending, Intake};
 pub use self::receipt::Receipt;
 use crate::cluster::Cluster;
 use crate::keys::Keys;
-use crate::striping::Striping;
 use crate::{AppendError, Error, Result};
 
 /// Enough for the header, the longest digest and the largest wrapping, which is recovery's.
@@ -74,7 +73,7 @@ impl CreateLedger {
         let ledger = cluster.metadata.create_ledger(ledger).await?;
 
         let keys = Keys::new(&ledger.value, &password)?;
-        let striping = Striping::of(&ledger.value);
+        let striping = ledger.value.quorum;
         let intake = Arc::new(Intake::new(keys, striping, cluster.memory.clone()));
         let (report, closed) = oneshot::channel();
         cluster

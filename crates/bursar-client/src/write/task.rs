@@ -15,7 +15,6 @@ use super::intake::{Ending, Handover, Intake};
 use crate::alarm::Alarm;
 use crate::cluster::Cluster;
 use crate::replicate::Replication;
-use crate::striping::Striping;
 use crate::{Error, Result, transition};
 
 pub(super) struct WriterTask {
@@ -63,7 +62,7 @@ impl WriterTask {
     /// Returns once the caller has let go and every entry is confirmed.
     async fn replicate(&mut self) -> Result<()> {
         let (cluster, intake) = (self.cluster.clone(), self.intake.clone());
-        let (ledger, striping) = (self.ledger.value.id, Striping::of(&self.ledger.value));
+        let (ledger, striping) = (self.ledger.value.id, self.ledger.value.quorum);
         let patience = cluster.settings.append_timeout;
         let mut replication =
             Replication::new(cluster.clone(), &self.ledger.value, 0, Version::V2, patience);
