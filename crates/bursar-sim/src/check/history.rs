@@ -111,15 +111,14 @@ impl History {
         self.refresh(reported.id).await;
         self.check(reported.id, |ledger| {
             let stored = ledger.stored.as_ref().map(|stored| stored.state);
-            if !matches!(reported.state, LedgerState::Closed { .. })
-                || stored != Some(reported.state)
-            {
-                return Err(format!(
-                    "it was reported closed, {:?}, but is {stored:?}",
-                    reported.state
-                ));
+            match reported.state {
+                // A deletion may have hidden the close. Later reports must then agree with this.
+                LedgerState::Closed { .. } if ledger.deleted => {
+                    self.changed(ledger, reported.clone())
+                }
+                LedgerState::Closed { .. } if stored == Some(reported.state) => Ok(()),
+                state => Err(format!("it was reported closed as {state:?}, but is {stored:?}")),
             }
-            Ok(())
         });
     }
 

@@ -29,6 +29,11 @@ impl Cluster {
             }
         }
         client.close().await;
+        // The clock moves only once cancelled tasks have been dropped.
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        if client.process().task_count() > 0 {
+            world.fail("a closed client still has tasks");
+        }
         for bookie in self.bookies() {
             self.audit_bookie(bookie).await;
         }

@@ -159,7 +159,7 @@ impl BookieNode {
     }
 
     fn latest(&self) -> Run {
-        self.0.latest.lock().clone().expect("the cluster starts every bookie")
+        self.0.latest.lock().clone().expect("the bookie has been launched")
     }
 
     /// Waits for a state that passes `test`.

@@ -54,6 +54,13 @@ impl Site {
 impl Cluster {
     /// Starts a bookie for each layout, and waits until all are registered.
     pub async fn start(world: &World, layouts: impl IntoIterator<Item = Layout>) -> Self {
+        let cluster = Self::new(world, layouts).await;
+        join_all(cluster.bookies.iter().map(BookieNode::start)).await;
+        cluster
+    }
+
+    /// A cluster whose bookies have never run.
+    pub(crate) async fn new(world: &World, layouts: impl IntoIterator<Item = Layout>) -> Self {
         let wire = Arc::new(WireChecker::new(world));
         let network = Network::new(world, wire.clone());
         let observer = Process::start(world, &network, "observer");
@@ -65,9 +72,7 @@ impl Cluster {
         let site =
             Arc::new(Site { world, network, store, wire, history, observer, witness, clients });
         let bookies = (0..).zip(layouts).map(|(number, it)| BookieNode::new(&site, number, it));
-        let cluster = Self { bookies: bookies.collect(), site };
-        join_all(cluster.bookies.iter().map(BookieNode::start)).await;
-        cluster
+        Self { bookies: bookies.collect(), site }
     }
 
     /// The simulation that it is part of.

@@ -75,9 +75,11 @@ struct Faults {
     by_id: BTreeMap<u64, Fault>,
 }
 
+type Matcher = Box<dyn FnMut(Call, &Path) -> bool + Send>;
+
 struct Fault {
     effect: Effect,
-    matches: Box<dyn FnMut(Call, &Path) -> bool + Send>,
+    matches: Matcher,
     strikes: Strikes,
 }
 
@@ -126,7 +128,7 @@ impl Drive {
         self.rule(Effect::FailOnce, Box::new(matches))
     }
 
-    fn rule(&self, effect: Effect, matches: Box<dyn FnMut(Call, &Path) -> bool + Send>) -> Rule {
+    fn rule(&self, effect: Effect, matches: Matcher) -> Rule {
         let (strikes, drive) = (Strikes::default(), self.clone());
         let id = self.0.faults.update(|faults| {
             faults.last_id += 1;

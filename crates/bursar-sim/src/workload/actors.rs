@@ -31,7 +31,20 @@ async fn work(stage: Arc<Stage>, client: ClientNode) {
         join_all((0..plan.recoverers).map(|_| recover(&stage, &client))),
         join_all((0..plan.deleters).map(|_| delete(&stage, &client))),
     );
+    stage.is_mended.wait_for(|is_mended| is_mended.then_some(())).await;
+    if let Err(error) = use_every_bookie(&stage, &client).await {
+        let world = stage.cluster.world();
+        world.fail(format_args!("{} has not got over the faults: {error}", client.machine()));
+    }
     client.close().await;
+}
+
+async fn use_every_bookie(stage: &Stage, client: &ClientNode) -> bursar_client::Result<()> {
+    let all = stage.plan.bookies;
+    let mut writer = client.create(all, all, all).await?;
+    writer.append(100).await?;
+    let ledger = writer.close().await?.id;
+    client.read(ledger, 0).await.map(drop)
 }
 
 async fn write(stage: &Stage, client: &ClientNode) {

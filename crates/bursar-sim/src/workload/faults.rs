@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bursar_metadata::backend::memory::MemoryBackend;
+use bursar_protocol::Op;
+use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use super::Stage;
@@ -77,11 +79,7 @@ impl Fault {
 pub(super) async fn keep_striking(stage: &Stage) {
     let (world, bookies) = (stage.cluster.world(), stage.cluster.bookies());
     while stage.rest(stage.plan.calm_ms).await {
-        let clients = stage.clients.lock().clone();
-        if clients.is_empty() {
-            continue;
-        }
-        let (client, number) = (world.pick(&clients), world.size(0..=bookies.len() - 1));
+        let Some((client, number)) = aim(stage).await else { continue };
         let bookie = &bookies[number];
         match world.pick(&stage.plan.faults) {
             Fault::Network(fault) => upset_network(stage, fault, &client, bookie).await,
@@ -107,6 +105,8 @@ pub(super) async fn keep_striking(stage: &Stage) {
                 let rule = bookie.drive().fail(|call, _| matches!(call, Call::Read | Call::Scan));
                 last(world).await;
                 rule.lift();
+                // A read that failed just now may yet fail the store.
+                sleep(Duration::from_millis(100)).await;
                 if bookie.state() == BookieState::DiskFailed {
                     restart(world, bookie).await;
                 }
@@ -128,9 +128,36 @@ pub(super) async fn keep_striking(stage: &Stage) {
     }
 }
 
+/// Picks a client and a bookie's number. Mostly it waits until an add or a fencing read is on its
+/// way between them, since a fault that finds nothing in flight seldom matters.
+async fn aim(stage: &Stage) -> Option<(ClientNode, usize)> {
+    let (world, bookies) = (stage.cluster.world(), stage.cluster.bookies());
+    let (seen, mut sightings) = mpsc::unbounded_channel();
+    let (dice, awaits_add) = (world.clone(), !world.one_in(3));
+    let _rule = stage.cluster.network().watch(move |frame| {
+        let is_awaited = match frame.op() {
+            Some(Op::Add { .. }) => awaits_add,
+            Some(Op::Read { fence: Some(_), .. }) => !awaits_add,
+            _ => false,
+        };
+        let route = || (frame.client.to_owned(), frame.bookie.to_owned());
+        is_awaited && dice.one_in(3) && seen.send(route()).is_ok()
+    });
+    let sighting = timeout(world.millis(0..=1000), sightings.recv()).await.ok().flatten();
+    let clients = stage.clients.lock().clone();
+    match sighting {
+        Some((client, bookie)) => Some((
+            clients.into_iter().find(|it| it.machine() == client)?,
+            bookies.iter().position(|it| it.machine() == bookie)?,
+        )),
+        None if clients.is_empty() => None,
+        None => Some((world.pick(&clients), world.size(0..=bookies.len() - 1))),
+    }
+}
+
 /// Faults end before most timeouts, or after them.
 fn duration(world: &World) -> Duration {
-    world.millis(0..=world.pick(&[20, 300, 300, 2000, 2000, 12_000]))
+    world.millis(0..=world.pick(&[20, 20, 300, 300, 300, 2000, 2000, 12_000]))
 }
 
 async fn last(world: &World) {
@@ -220,12 +247,12 @@ async fn crash_mid_call(world: &World, bookie: &BookieNode, cuts_power: bool) {
     let rare = world.pick(&[Call::Write, Call::SyncDir, Call::Name, Call::Resize]);
     let (awaited, dice) = (world.pick(&[Call::Sync, Call::Sync, rare]), world.clone());
     let rule = bookie.drive().stall(move |call, _| call == awaited && dice.one_in(2));
-    let _ = timeout(world.millis(0..=2000), rule.struck(1)).await;
+    let _ = timeout(duration(world), rule.struck(1)).await;
     if cuts_power { bookie.cut_power(world.pick(&Tear::ALL)) } else { bookie.kill() }
 }
 
 /// Now and then it crashes again while it starts.
-async fn restart(world: &World, bookie: &BookieNode) {
+pub(super) async fn restart(world: &World, bookie: &BookieNode) {
     while world.one_in(4) {
         world.record("crash while starting", bookie.machine());
         bookie.launch();

@@ -5,13 +5,18 @@ mod faults;
 mod plan;
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use bursar_runtime::Watched;
 use futures::future::join_all;
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use self::plan::Plan;
 use crate::{ClientNode, Cluster, Counts, Failure, Layout, Tracer, simulate};
+
+/// Long enough for a dead session to expire, and for requests to time out.
+const CONVALESCENCE: Duration = Duration::from_secs(12);
 
 /// Runs one seed. Returns how often each kind of event happened, or the promise that broke.
 pub fn run_seed(seed: u64, tracer: Option<Tracer>) -> Result<Counts, Failure> {
@@ -19,18 +24,23 @@ pub fn run_seed(seed: u64, tracer: Option<Tracer>) -> Result<Counts, Failure> {
         let plan = Plan::new(&world);
         world.trace(format_args!("{plan:?}"));
         let layouts: Vec<_> = (0..plan.bookies).map(|_| Layout::random(&world)).collect();
-        let cluster = Cluster::start(&world, layouts).await;
+        let cluster = Cluster::new(&world, layouts).await;
+        join_all(cluster.bookies().iter().map(|bookie| faults::restart(&world, bookie))).await;
         let stage = Arc::new(Stage {
             end: Instant::now() + plan.duration,
             clients: Mutex::default(),
+            is_mended: Watched::new(false),
             bookie_turns: (0..plan.bookies).map(|_| Default::default()).collect(),
             cluster,
             plan,
         });
         let clients =
             join_all((0..stage.plan.clients).map(|_| actors::keep_client_at_work(&stage)));
-        let faults =
-            join_all((0..stage.plan.faults_at_once).map(|_| faults::keep_striking(&stage)));
+        let faults = async {
+            join_all((0..stage.plan.faults_at_once).map(|_| faults::keep_striking(&stage))).await;
+            sleep(CONVALESCENCE).await;
+            stage.is_mended.update(|is_mended| *is_mended = true);
+        };
         futures::join!(clients, faults);
         stage.cluster.audit().await;
     })
@@ -42,6 +52,8 @@ struct Stage {
     cluster: Cluster,
     /// Nothing new begins after this.
     end: Instant,
+    /// Set once the faults are over, and the cluster has had time to get over them.
+    is_mended: Watched<bool>,
     /// Those at work.
     clients: Mutex<Vec<ClientNode>>,
     /// Held by a fault while it stops or restarts that bookie.

@@ -30,11 +30,12 @@ pub(super) struct Plan {
 
 impl Plan {
     pub fn new(world: &World) -> Self {
-        let bookies = world.pick(&[1, 2, 3, 3, 4, 4, 5, 5, 6]);
+        let bookies = world.pick(&[1, 2, 3, 3, 4, 4, 4, 5, 5, 6]);
         // Higher of two draws: most ledgers should have room for a failure.
         let up_to = |most: usize| world.size(1..=most).max(world.size(1..=most));
         let quorum = |_| {
-            let ensemble = up_to(bookies.min(5));
+            let spares = world.pick(&[0, 1, 1, 2]).min(bookies - 1);
+            let ensemble = up_to(bookies - spares);
             let write = up_to(ensemble);
             Quorum { ensemble, write, ack: up_to(write) }
         };
@@ -55,9 +56,9 @@ impl Plan {
             max_entry_bytes: world.pick(&[16, 500, 500, 6000, 6000, 70_000]),
             client_memory_bytes: world.pick(&[32 << 10, 1 << 20, 64 << 20]),
             request_timeout: Duration::from_millis(world.pick(&[300, 1500, 5000])),
-            faults_at_once: if faults.is_empty() { 0 } else { world.size(1..=3) },
+            faults_at_once: if faults.is_empty() { 0 } else { world.size(1..=4) },
             faults,
-            calm_ms: world.pick(&[200, 1000, 3000]),
+            calm_ms: world.pick(&[50, 300, 1500]),
         }
     }
 }

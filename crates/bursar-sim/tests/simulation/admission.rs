@@ -1,8 +1,10 @@
 //! Which writers a bookie lets in when it knows nothing of their ledger.
 
+use std::path::PathBuf;
+
 use bursar_metadata::backend::memory::MemoryBackend;
 use bursar_protocol::{LedgerId, Status};
-use bursar_sim::{Cluster, Tear};
+use bursar_sim::{Call, Cluster, Layout, Tear};
 
 use crate::probe::*;
 use crate::script::*;
@@ -51,24 +53,33 @@ fn a_repair_copy_does_not_readmit_the_writer_of_a_collected_ledger() {
 
 #[test]
 fn a_catalog_rebuild_does_not_readmit_the_writer_of_a_collected_ledger() {
-    play(1, async |cluster| {
+    let small = |layout| Layout { journals: 1, segment_bytes: 64 << 10, ..layout };
+    play_on(1, small, async |cluster| {
         let (bookie, ledger) = (&cluster.bookies()[0], collected_ledger(cluster).await);
-        // Enough segments for the catalog to be written.
-        let (filler, written) = (open_ledger(cluster).await, watch_catalog(cluster));
-        let probe = Probe::new(cluster);
-        for entry in (0..).take_while(|_| written.strikes() == 0) {
-            assert_eq!(probe.add(filler, entry, 256 << 10).await, OK);
+        let drive = bookie.drive();
+        let is_open = |path: &PathBuf| Layout::is_journal(path) && Layout::is_segment(path);
+        settle().await;
+        let with_the_fence: Vec<_> = drive.files().into_iter().filter(is_open).collect();
+        bookie.start().await;
+        let (filler, probe) = (open_ledger(cluster).await, Probe::new(cluster));
+        let checkpoints = drive.watch(|call, _| call == Call::Apply);
+        for entry in (0..).take_while(|_| checkpoints.strikes() == 0) {
+            assert_eq!(probe.add(filler, entry, 64 << 10).await, OK);
         }
         settle().await;
-        bookie.cut_power(Tear::Dropped);
-        assert!(bookie.drive().lose_tables() > 0);
+
+        // The fence's segment holds only garbage, and goes. The one with entry 0 stays.
+        for path in drive.files() {
+            if with_the_fence.iter().any(|it| it.file_name() == path.file_name()) {
+                drive.mount(&bookie.process()).remove(&path).await.unwrap();
+            }
+        }
+        bookie.cut_power(Tear::Kept);
+        assert!(drive.lose_tables() > 0);
         bookie.start().await;
+        assert_eq!(Probe::new(cluster).read(ledger, 0).await, OK, "the ledger is known again");
         assert_old_writer_is_refused(cluster, ledger).await;
     });
-}
-
-fn watch_catalog(cluster: &Cluster) -> bursar_sim::Rule {
-    cluster.bookies()[0].drive().watch(|call, _| call == bursar_sim::Call::Apply)
 }
 
 #[test]
