@@ -60,7 +60,7 @@ impl Cluster {
     }
 
     /// A cluster whose bookies have never run.
-    pub(crate) async fn new(world: &World, layouts: impl IntoIterator<Item = Layout>) -> Self {
+    pub async fn new(world: &World, layouts: impl IntoIterator<Item = Layout>) -> Self {
         let wire = Arc::new(WireChecker::new(world));
         let network = Network::new(world, wire.clone());
         let observer = Process::start(world, &network, "observer");

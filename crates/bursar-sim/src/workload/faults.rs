@@ -28,7 +28,7 @@ pub(super) enum NetworkFault {
     Cut,
     Partition,
     SlowLink,
-    LateAdds,
+    LateRequests,
     LostReplies,
 }
 
@@ -56,7 +56,7 @@ impl Fault {
         Self::Network(NetworkFault::Cut),
         Self::Network(NetworkFault::Partition),
         Self::Network(NetworkFault::SlowLink),
-        Self::Network(NetworkFault::LateAdds),
+        Self::Network(NetworkFault::LateRequests),
         Self::Network(NetworkFault::LostReplies),
         Self::Metadata(MetadataFault::Stall),
         Self::Metadata(MetadataFault::Disconnection),
@@ -190,7 +190,7 @@ async fn upset_network(
             world.record("slow link", format_args!("{from} to {to}"));
             vec![network.slow(from, to, world.millis(1..=200))]
         }
-        NetworkFault::LateAdds => vec![network.hold(some_frames(|frame| frame.add().is_some()))],
+        NetworkFault::LateRequests => vec![network.hold(some_frames(|frame| frame.op().is_some()))],
         NetworkFault::LostReplies => {
             vec![network.discard(some_frames(|frame| frame.confirmation().is_some()))]
         }

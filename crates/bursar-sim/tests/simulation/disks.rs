@@ -64,11 +64,7 @@ fn a_second_power_cut_at_any_step_of_the_restart_is_as_safe() {
         for step in 1.. {
             let ledger = open_ledger(cluster).await;
             tear_tail(cluster, ledger, 0, 1000, world.pick(&Tear::ALL)).await;
-            let mut changes = 0;
-            let reached = bookie.drive().stall(move |call, _| {
-                changes += usize::from(!matches!(call, Call::Look | Call::Read | Call::Scan));
-                changes >= step
-            });
+            let reached = stall_at_step(bookie, step);
             bookie.launch();
             settle().await;
             settle().await;
@@ -195,4 +191,24 @@ fn a_failed_sync_of_a_ledger_directory_is_final() {
 #[test]
 fn a_failed_write_of_the_catalog_is_final() {
     fail_once(Call::Apply, in_data);
+}
+
+#[test]
+fn a_copy_that_a_failed_sync_left_readable_does_not_replace_a_durable_one() {
+    // Long runs on one volume: the segment is sealed where it lies, and is not written again.
+    let dense = |layout| Layout { one_volume: true, segment_bytes: 4 << 20, ..layout };
+    play_on(1, dense, async |cluster| {
+        let bookie = &cluster.bookies()[0];
+        // Whether the lost pages stay readable is up to the seed.
+        for _ in 0..2 {
+            let (ledger, probe) = (open_ledger(cluster).await, Probe::new(cluster));
+            assert_eq!(probe.add(ledger, 0, 100).await, OK);
+            assert_eq!(probe.add(ledger, 1, 256 << 10).await, OK);
+            settle().await;
+            let _failure = bookie.drive().fail_once(|call, _| call == Call::Sync);
+            assert_eq!(probe.recovery_add(ledger, 0, 100).await, IO);
+            bookie.start().await;
+            settle().await;
+        }
+    });
 }

@@ -9,5 +9,6 @@ mod fencing;
 mod lost_replies;
 mod probe;
 mod recovery;
+mod restart;
 mod script;
 mod seeds;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bursar_metadata::{LedgerMetadata, LedgerState};
 use bursar_protocol::{EntryId, LedgerId, Op};
 use bursar_sim::{
-    Append, BookieNode, Call, Cluster, Frame, Layout, Rule, Tracer, Writer, simulate,
+    Append, BookieNode, Call, Cluster, Frame, Layout, Rule, Tracer, World, Writer, simulate,
 };
 use futures::{FutureExt, StreamExt};
 use tokio::time::{sleep, timeout};
@@ -19,20 +19,33 @@ pub fn play(bookies: usize, script: impl AsyncFn(&Cluster)) {
     play_on(bookies, |layout| layout, script);
 }
 
-/// [`play`], with some of the layout fixed. Set `TRACE` to see the events of a failing test.
+/// [`play`], with some of the layout fixed.
 pub fn play_on(bookies: usize, adjust: fn(Layout) -> Layout, script: impl AsyncFn(&Cluster)) {
+    for_each_seed(async |world| {
+        let layouts: Vec<_> = (0..bookies).map(|_| adjust(Layout::random(&world))).collect();
+        let cluster = Cluster::start(&world, layouts).await;
+        script(&cluster).await;
+        cluster.audit().await;
+    });
+}
+
+/// Set `TRACE` to see the events of a failing test.
+pub fn for_each_seed(story: impl AsyncFn(World)) {
     for seed in 0..SEEDS {
         println!("seed {seed}");
-        let tracer =
-            std::env::var_os("TRACE").map(|_| Box::new(|it: &str| println!("{it}")) as Tracer);
-        let outcome = simulate(seed, tracer, async |world| {
-            let layouts: Vec<_> = (0..bookies).map(|_| adjust(Layout::random(&world))).collect();
-            let cluster = Cluster::start(&world, layouts).await;
-            script(&cluster).await;
-            cluster.audit().await;
-        });
+        let print = Box::new(|line: &str| println!("{line}")) as Tracer;
+        let outcome = simulate(seed, std::env::var_os("TRACE").map(|_| print), &story);
         outcome.unwrap_or_else(|failure| panic!("{failure}"));
     }
+}
+
+/// Stalls a bookie's disk from its `step`th change on, counting from 1.
+pub fn stall_at_step(bookie: &BookieNode, step: usize) -> Rule {
+    let mut changes = 0;
+    bookie.drive().stall(move |call, _| {
+        changes += usize::from(!matches!(call, Call::Look | Call::Read | Call::Scan));
+        changes >= step
+    })
 }
 
 /// Lets all happen that can without a timeout. Simulated time costs nothing.
