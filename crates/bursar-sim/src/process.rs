@@ -103,12 +103,12 @@ impl Process {
     }
 
     /// Whether it has been killed.
-    pub fn is_dead(&self) -> bool {
+    pub(crate) fn is_dead(&self) -> bool {
         self.0.state.lock().dead
     }
 
     /// How many tasks, threads and blocking jobs it has.
-    pub fn task_count(&self) -> usize {
+    pub(crate) fn task_count(&self) -> usize {
         self.0.state.lock().tasks.len()
     }
 

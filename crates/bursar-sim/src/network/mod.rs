@@ -163,7 +163,7 @@ impl Network {
     }
 
     /// How many sockets a machine has open.
-    pub fn socket_count(&self, machine: &str) -> usize {
+    pub(crate) fn socket_count(&self, machine: &str) -> usize {
         self.0.lock().open_sockets(machine).len()
     }
 

@@ -10,6 +10,8 @@ use futures::future::join_all;
 use super::Stage;
 use crate::{ClientNode, Writer};
 
+const HUGE_ENTRY_BYTES: usize = 3 << 20;
+
 /// Runs a client until the end, and another in its place whenever it is killed.
 pub(super) async fn keep_client_at_work(stage: &Arc<Stage>) {
     while !stage.is_over() {
@@ -66,7 +68,9 @@ async fn fill(stage: &Stage, writer: &mut Writer) {
     let pause_ms = world.pick(&[5, 100, 400, 1500]);
     for _ in 0..world.size(0..=12) {
         for _ in 0..world.pick(&[1, 1, 3, 12]) {
-            let len = world.size(0..=stage.plan.max_entry_bytes) >> world.size(0..=2);
+            let is_huge = stage.plan.has_huge_entries && world.one_in(50);
+            let most = if is_huge { HUGE_ENTRY_BYTES } else { stage.plan.max_entry_bytes };
+            let len = world.size(0..=most) >> world.size(0..=2);
             let Ok(append) = writer.send(len).await else { return };
             if world.one_in(6) && append.await.is_err() {
                 return;

@@ -20,6 +20,8 @@ pub(super) struct Plan {
     pub recoverers: usize,
     pub deleters: usize,
     pub max_entry_bytes: usize,
+    /// Whether a few entries are larger than a socket's buffer and a segment.
+    pub has_huge_entries: bool,
     pub client_memory_bytes: usize,
     pub request_timeout: Duration,
     pub faults: Vec<Fault>,
@@ -54,6 +56,7 @@ impl Plan {
             recoverers: world.size(0..=2),
             deleters: world.size(0..=1),
             max_entry_bytes: world.pick(&[16, 500, 500, 6000, 6000, 70_000]),
+            has_huge_entries: world.one_in(8),
             client_memory_bytes: world.pick(&[32 << 10, 1 << 20, 64 << 20]),
             request_timeout: Duration::from_millis(world.pick(&[300, 1500, 5000])),
             faults_at_once: if faults.is_empty() { 0 } else { world.size(1..=4) },
