@@ -3,7 +3,7 @@
 use futures::stream::BoxStream;
 
 use crate::backend::{Aspect, NewKey, Node, child_key};
-use crate::{BookieAddress, BookieId, Error, Metadata, Result, SessionId};
+use crate::{BookieAddress, BookieId, Error, Followed, Metadata, Result, SessionId};
 
 const WRITABLE: &str = "available";
 pub(crate) const READ_ONLY: &str = "available/readonly";
@@ -108,6 +108,13 @@ impl Metadata {
     /// The bookies that take new ledgers, up to date and sorted.
     pub async fn writable_bookies(&self) -> Result<Vec<BookieId>> {
         Ok(self.bookies().await?.writable)
+    }
+
+    /// Follows [`Self::writable_bookies`].
+    pub fn follow_writable_bookies(&self) -> Followed<Vec<BookieId>> {
+        Followed::new(self, WRITABLE, Aspect::Children, |metadata| {
+            Box::pin(metadata.writable_bookies())
+        })
     }
 
     /// The live bookies, up to date.

@@ -1,7 +1,9 @@
 //! The versioned key-value store under [`Metadata`](crate::Metadata), and its implementations.
 //!
 //! Keys are paths such as `available/readonly`, relative to the cluster's root, which is the
-//! empty key. A backend tries each call once, and may take any time over it: retries and
+//! empty key; `../name` is a key beside the root, in a store that has such a place.
+//!
+//! A backend tries each call once, and may take any time over it: retries and
 //! deadlines are the caller's. A call that is known to have had no effect fails with
 //! [`Error::Unreachable`](crate::Error::Unreachable), and a change whose reply was lost with
 //! [`Error::OutcomeUnknown`](crate::Error::OutcomeUnknown).
@@ -119,6 +121,11 @@ pub trait Backend: Send + Sync {
     /// Starts a watch, also on a missing key. It covers every change that a read made after this
     /// returns does not show, and may fire for nothing.
     async fn watch(&self, key: &str, aspect: Aspect) -> Result<Change>;
+
+    /// Whether watches work by polling, which makes a read cheaper and fresher than a watch.
+    fn polls_watches(&self) -> bool {
+        false
+    }
 
     /// The live session.
     async fn session(&self) -> Result<SessionId>;

@@ -86,6 +86,20 @@ pub async fn the_registry_watch_follows_bookies(store: &Store) {
     assert_eq!(watch.next().await, Some(Ok(Registry::default())));
 }
 
+pub async fn followed_values_catch_up_with_changes(store: &Store) {
+    let (owner, client) = (store.cluster().await, store.cluster().await);
+    let writable = client.follow_writable_bookies();
+    assert_eq!(*writable.latest().await.unwrap(), []);
+    for read_only in [false, true, false] {
+        register(&owner, 1, read_only, &[]).await.unwrap();
+        while *writable.latest().await.unwrap() != only_one(read_only).writable {
+            tokio::task::yield_now().await;
+        }
+    }
+    client.close().await;
+    assert_eq!(writable.latest().await, Err(Error::Closed));
+}
+
 pub async fn cookies_are_versioned(store: &Store) {
     let metadata = store.cluster().await;
     let mut cookie = Cookie {

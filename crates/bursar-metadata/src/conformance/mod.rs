@@ -50,6 +50,7 @@ macro_rules! conformance_tests {
             a_registration_is_taken_over_only_from_named_sessions,
             an_ended_session_cannot_register,
             the_registry_watch_follows_bookies,
+            followed_values_catch_up_with_changes,
             cookies_are_versioned
         );
         $crate::conformance_tests!($store, repair:

@@ -225,3 +225,50 @@ async fn a_listing_is_lazy_and_ends_with_the_error_that_cut_it_short() {
     assert!(rest.len() < 20, "{} directories were fetched ahead", rest.len());
     assert!(rest.into_iter().zip(&ids[1..]).all(|(found, &id)| found == Ok(id)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_followed_value_costs_no_request_until_it_changes() {
+    let (metadata, faults) = join(&memory_store()).await;
+    let writable = metadata.follow_writable_bookies();
+    writable.latest().await.unwrap();
+    faults.set_stalled(true);
+    assert_eq!(*writable.latest().await.unwrap(), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lock_is_taken_and_released_through_lost_replies() {
+    let store = memory_store();
+    let ((first, faults), (second, _)) = (join(&store).await, join(&store).await);
+    faults.lose_replies(1);
+    let lock = first.try_lock_ledger(7, &bookie("a:1")).await.unwrap().unwrap();
+    faults.lose_replies(1);
+    lock.release().await;
+    assert!(second.try_lock_ledger(7, &bookie("b:2")).await.unwrap().is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_release_outlasts_an_outage() {
+    let store = memory_store();
+    let ((first, faults), (second, _)) = (join(&store).await, join(&store).await);
+    let lock = first.try_lock_ledger(7, &bookie("a:1")).await.unwrap().unwrap();
+    faults.set_disconnected(true);
+    assert!(!lock.is_held().await);
+    lock.release().await;
+    sleep(LATENCY * 100).await;
+    assert!(second.try_lock_ledger(7, &bookie("b:2")).await.unwrap().is_none());
+    faults.set_disconnected(false);
+    sleep(LATENCY).await;
+    assert!(second.try_lock_ledger(7, &bookie("b:2")).await.unwrap().is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lock_does_not_pass_to_the_next_session() {
+    let (metadata, faults) = join(&memory_store()).await;
+    let old = metadata.try_lock_ledger(7, &bookie("a:1")).await.unwrap().unwrap();
+    faults.expire_session();
+    sleep(LATENCY).await;
+    let new = metadata.try_lock_ledger(7, &bookie("a:1")).await.unwrap().unwrap();
+    assert!(!old.is_held().await);
+    old.release().await;
+    assert!(new.is_held().await);
+}

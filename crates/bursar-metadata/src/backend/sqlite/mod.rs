@@ -141,6 +141,10 @@ impl Backend for SqliteBackend {
         self.read(|_| Ok(change)).await
     }
 
+    fn polls_watches(&self) -> bool {
+        true
+    }
+
     async fn session(&self) -> Result<SessionId> {
         self.open.read(|open| open.as_ref().map(|_| self.session)).ok_or(Error::Closed)
     }

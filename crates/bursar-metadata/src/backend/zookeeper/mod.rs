@@ -11,7 +11,7 @@ use futures::FutureExt;
 use tokio::sync::oneshot;
 use zookeeper_client as zk;
 
-use self::requests::{Failure, Requests};
+use self::requests::{Failure, Requests, Spent};
 use self::sessions::Sessions;
 use super::{Aspect, Backend, Change, NewKey, Node, SessionId, Version};
 use crate::{ConnectOptions, Error, Result};
@@ -20,6 +20,7 @@ pub(crate) struct ZooKeeperBackend {
     location: String,
     root: Arc<str>,
     sessions: Sessions,
+    spent: Arc<Spent>,
 }
 
 impl ZooKeeperBackend {
@@ -31,7 +32,7 @@ impl ZooKeeperBackend {
     ) -> Result<Self> {
         let location = format!("zk://{}{root}", servers.replace(',', ";"));
         let sessions = Sessions::start(&location, servers, options, env).await?;
-        Ok(Self { location, root: root.into(), sessions })
+        Ok(Self { location, root: root.into(), sessions, spent: Arc::default() })
     }
 
     /// Runs `request` in the live session. `lost` makes the error for a reply that never came.
@@ -124,8 +125,8 @@ impl Backend for ZooKeeperBackend {
     }
 
     async fn draw_number(&self, key: &str) -> Result<Option<u32>> {
-        let key = key.to_owned();
-        self.call(Error::OutcomeUnknown, async move |zk| zk.draw_number(&key).await).await
+        let (key, spent) = (key.to_owned(), Arc::clone(&self.spent));
+        self.call(Error::OutcomeUnknown, async move |zk| zk.draw_number(&key, &spent).await).await
     }
 
     async fn next_number(&self, key: &str) -> Result<u32> {

@@ -6,7 +6,11 @@
 use std::sync::Arc;
 
 use futures::future::join_all;
-use zookeeper_client::{self as zk, Acls, Client, CreateMode, CreateOptions, OneshotWatcher};
+use parking_lot::Mutex;
+use zookeeper_client::{
+    self as zk, Acls, Client, CreateMode, CreateOptions, MultiWriteError, MultiWriteResult,
+    OneshotWatcher,
+};
 
 use super::sessions::session_id;
 use crate::backend::{Aspect, NewKey, Node, split_key};
@@ -27,6 +31,9 @@ impl From<zk::Error> for Failure {
 
 type Result<T, E = Failure> = std::result::Result<T, E>;
 
+/// The paths of the children that gave numbers and are yet to be deleted, with their owners.
+pub(super) type Spent = Mutex<Vec<(SessionId, String)>>;
+
 pub(super) struct Requests {
     pub client: Client,
     pub root: Arc<str>,
@@ -34,7 +41,11 @@ pub(super) struct Requests {
 
 impl Requests {
     fn path(&self, key: &str) -> String {
-        if key.is_empty() { self.root.to_string() } else { format!("{}/{key}", self.root) }
+        match key.strip_prefix("../") {
+            Some(name) => format!("{}/{name}", split_key(&self.root).0),
+            None if key.is_empty() => self.root.to_string(),
+            None => format!("{}/{key}", self.root),
+        }
     }
 
     pub(super) async fn get(&self, key: &str) -> Result<Option<Node>> {
@@ -110,21 +121,38 @@ impl Requests {
     }
 
     /// A number is the suffix that ZooKeeper gives a sequential child.
-    pub(super) async fn draw_number(&self, key: &str) -> Result<Option<u32>> {
+    ///
+    /// That child is deleted in the transaction of the next draw, or else with the session. A
+    /// request of its own would hold up the caller's next one for a whole commit: the client
+    /// leaves Nagle's algorithm on, so nothing more is sent until the server has replied.
+    pub(super) async fn draw_number(&self, key: &str, spent: &Spent) -> Result<Option<u32>> {
         let prefix = format!("{}/ID-", self.path(key));
+        let session = session_id(&self.client);
         loop {
-            match self.client.create(&prefix, &[], &options(CreateMode::EphemeralSequential)).await
-            {
-                Ok((_, suffix)) => {
-                    // Not awaited: if this fails, the node goes with the session.
-                    drop(self.client.delete(&format!("{prefix}{suffix}"), None));
-                    let number = u32::try_from(suffix.into_i64()).ok();
+            let mut writer = self.client.new_multi_writer();
+            writer.add_create(&prefix, &[], &options(CreateMode::EphemeralSequential))?;
+            for (owner, path) in std::mem::take(&mut *spent.lock()) {
+                if owner == session {
+                    writer.add_delete(&path, None)?;
+                }
+            }
+            match writer.commit().await {
+                Ok(results) => {
+                    let Some(MultiWriteResult::Create { path, .. }) = results.first() else {
+                        return Err(zk::Error::UnexpectedError("no node was made".into()).into());
+                    };
+                    spent.lock().push((session, path.clone()));
+                    let number = path.strip_prefix(&prefix).and_then(|digits| digits.parse().ok());
                     return Ok(number.filter(|&number| number < i32::MAX as u32));
                 }
-                // A spent counter gives the same suffix over and over.
-                Err(zk::Error::NodeExists) => return Ok(None),
-                Err(zk::Error::NoNode) => self.create_directory(key).await?,
-                Err(error) => return Err(error.into()),
+                // Somebody else has deleted a spent child.
+                Err(MultiWriteError::OperationFailed { index: 1.., .. }) => {}
+                Err(error) => match error.into() {
+                    // A spent counter gives the same suffix over and over.
+                    zk::Error::NodeExists => return Ok(None),
+                    zk::Error::NoNode => self.create_directory(key).await?,
+                    error => return Err(Failure::ZooKeeper(error)),
+                },
             }
         }
     }
