@@ -9,8 +9,13 @@ use crate::connection;
 use crate::service::Service;
 
 /// Serves connections until the bookie is stopping and each has ended.
-pub(crate) async fn run(service: Arc<Service>, mut listener: Box<dyn Listener>) {
+pub(crate) async fn run(
+    service: Arc<Service>,
+    mut listener: Box<dyn Listener>,
+    max_connections: usize,
+) {
     let mut connections = FuturesUnordered::new();
+    let mut refused = 0_u64;
     loop {
         let accepted = tokio::select! {
             biased;
@@ -19,6 +24,12 @@ pub(crate) async fn run(service: Arc<Service>, mut listener: Box<dyn Listener>) 
             accepted = listener.accept() => accepted,
         };
         match accepted {
+            Ok((_, peer)) if connections.len() >= max_connections => {
+                refused += 1;
+                if refused.is_power_of_two() {
+                    tracing::warn!(%peer, max_connections, refused, "refused a connection: too many");
+                }
+            }
             Ok((stream, peer)) => {
                 let served = connection::serve(service.clone(), stream);
                 connections.push(service.env.spawn(async move {

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use bursar_metadata::{LedgerState, Metadata};
+use bursar_metadata::{LedgerMetadata, LedgerState, Metadata};
 use bursar_protocol::{EntryId, LedgerId, MAX_ID, Status};
 use bursar_store::Store;
 use tokio::sync::{mpsc, oneshot};
@@ -21,19 +21,22 @@ const MAX_LEDGERS_PER_READ: usize = 1000;
 pub(crate) struct Verdict {
     pub through: Option<EntryId>,
     pub refusal: Status,
+    /// When an open ledger was created; otherwise 0.
+    origin: u64,
 }
 
 impl Verdict {
-    const OPEN: Self = Self { through: Some(MAX_ID), refusal: Status::BadRequest };
+    const OPEN: Self = Self { through: Some(MAX_ID), refusal: Status::BadRequest, origin: 0 };
 
-    fn of(state: Option<LedgerState>) -> Self {
-        let through = match state {
-            Some(LedgerState::Open) => return Self::OPEN,
+    fn of(ledger: Option<LedgerMetadata>) -> Self {
+        let origin = ledger.as_ref().map_or(0, |ledger| ledger.created_millis);
+        let through = match ledger.map(|ledger| ledger.state) {
+            Some(LedgerState::Open) => return Self { origin, ..Self::OPEN },
             // A slow replica is still owed these.
             Some(LedgerState::Closed { last_entry, .. }) => last_entry,
             Some(LedgerState::InRecovery) | None => None,
         };
-        Self { through, refusal: Status::Fenced }
+        Self { through, refusal: Status::Fenced, origin: 0 }
     }
 }
 
@@ -51,8 +54,14 @@ impl Admission {
         (Self { questions, floor }, answer(metadata, asked))
     }
 
-    /// Asks the metadata, and tells the store what it may take.
-    pub async fn admit(&self, store: &Store, ledger: LedgerId) -> Result<Verdict, Status> {
+    /// Asks the metadata, and tells the store what it may take. `first` is the id of the add
+    /// that is waiting, if its writer has nothing confirmed yet.
+    pub async fn admit(
+        &self,
+        store: &Store,
+        ledger: LedgerId,
+        first: Option<EntryId>,
+    ) -> Result<Verdict, Status> {
         let loaded = store.load(ledger).await?;
         let (reply, mut verdict) = oneshot::channel();
         let _ = self.questions.send((ledger, reply));
@@ -62,8 +71,16 @@ impl Admission {
             Err(_) => timeout(PATIENCE, verdict).await.ok().and_then(Result::ok),
         };
         let verdict = verdict.ok_or(Status::Io)?;
-        if let Some(through) = verdict.through {
-            store.admit(loaded, through);
+        if let Some(first) = first
+            && verdict.origin != 0
+            && loaded.has_other_origin(verdict.origin)
+            && starts_over(store, ledger, first).await
+        {
+            if store.drop_ledger(loaded) {
+                tracing::info!(ledger, "dropped a deleted ledger whose id is in use again");
+            }
+        } else if let Some(through) = verdict.through {
+            store.admit(loaded, through, verdict.origin);
         }
         Ok(verdict)
     }
@@ -71,7 +88,16 @@ impl Admission {
     /// Whether any fence that this bookie ever took for the ledger would still be in the store.
     fn is_above_floor(&self, store: &Store, ledger: LedgerId) -> bool {
         let marks = store.marks();
-        !marks.damaged && Some(ledger) > self.floor.max(marks.highest_dropped_fence)
+        !marks.damaged && Some(ledger) > self.floor.max(marks.floor)
+    }
+}
+
+/// Whether a writer that begins at `first` cannot be continuing what is held. A creation time alone
+/// would not show that, since restoring a metadata store can change it.
+async fn starts_over(store: &Store, ledger: LedgerId, first: EntryId) -> bool {
+    match store.last_entry(ledger).await {
+        Ok(last) => first <= last,
+        Err(status) => status == Status::NoEntry,
     }
 }
 
@@ -104,7 +130,7 @@ async fn answer(metadata: Metadata, mut asked: mpsc::UnboundedReceiver<Question>
         };
         for ((ledger, reply), found) in waiting.drain(..).zip(found) {
             match found {
-                Ok(found) => _ = reply.send(Verdict::of(found.map(|found| found.state))),
+                Ok(found) => _ = reply.send(Verdict::of(found)),
                 Err(error) => tracing::warn!(ledger, %error, "cannot check a new writer's ledger"),
             }
         }

@@ -9,15 +9,17 @@ use tokio::time::timeout;
 
 use crate::admission::Admission;
 use crate::budget::Budget;
-use crate::collector::Collector;
-use crate::identity::directories::{self, Directories};
+use crate::identity::directories::{self, Locks};
 use crate::registration::Registration;
 use crate::service::Service;
-use crate::{BookieConfig, StartError, acceptor, identity};
+use crate::upkeep::orders::Orders;
+use crate::upkeep::{Upkeep, collector, mender, surplus};
+use crate::{BookieConfig, StartError, acceptor, control, identity};
 
-/// How long a stop waits for each of the metadata store and the clients.
+/// How long a stop waits for each of the metadata store, the clients and the disks.
 const GOODBYE: Duration = Duration::from_secs(2);
-const MAX_COLLECTION_INTERVAL: Duration = Duration::from_secs(60);
+/// What a connection may use of its own, without a lease.
+const CONNECTION_BYTES: usize = 64 << 10;
 
 /// A running bookie. Dropping it ends it as a crash would.
 pub struct Bookie {
@@ -28,9 +30,9 @@ pub struct Bookie {
     registered: Arc<Watched<bool>>,
     registration: Option<Task>,
     acceptor: Task,
-    helpers: [Task; 2],
+    helpers: Vec<Task>,
     workers: Workers,
-    directories: Directories,
+    locks: Locks,
 }
 
 impl Bookie {
@@ -42,9 +44,8 @@ impl Bookie {
         env: Env,
         disk: Arc<dyn Disk>,
     ) -> Result<Self, StartError> {
-        config.validate()?;
-        let directories =
-            env.run_blocking(Directories::claim(config.clone(), disk.clone())).await?;
+        let (config, directories, locks) =
+            env.run_blocking(directories::claim(config, disk.clone())).await?;
         let listener = env.listen(&config.listen_host, config.port).await.map_err(|cause| {
             StartError::Listen { address: format!("{}:{}", config.listen_host, config.port), cause }
         })?;
@@ -53,25 +54,40 @@ impl Bookie {
             Some(id) => id,
             None => format!("{host}:{port}").parse()?,
         };
-        let identity = identity::settle(&directories, &id, &config, &metadata, &env, &disk).await?;
+        let identity = identity::settle(directories, &id, &config, &metadata, &env, &disk).await?;
         let (store, workers) =
-            Store::open(directories::store_config(&config), &env, disk.clone()).await?;
+            Store::open(config.for_store(identity.losses), &env, disk.clone()).await?;
 
-        let (admission, admitting) = Admission::new(metadata.clone(), identity.floor);
-        let collector =
-            Collector { store: store.clone(), metadata: metadata.clone(), cookie: identity.cookie };
-        let collecting = collector.run(config.collection_interval.min(MAX_COLLECTION_INTERVAL));
-        let registered = Arc::new(Watched::new(false));
-        let registration = Registration {
-            id: id.clone(),
-            address: BookieAddress { host, port },
-            read_only: config.read_only,
-            dir: directories::current(&config.ledger_dirs[0]),
+        let upkeep = Upkeep {
+            store: store.clone(),
             metadata: metadata.clone(),
+            cookie: identity.cookie,
             env: env.clone(),
             disk: disk.clone(),
+            dir: control::current(&config.ledger_dirs[0]),
+        };
+        let (read_only, registered) =
+            (Arc::<Watched<bool>>::default(), Arc::<Watched<bool>>::default());
+        let orders =
+            Orders::new(upkeep.clone(), identity.directories, config.read_only, read_only.clone())
+                .await;
+        let registration = Registration {
+            upkeep: upkeep.clone(),
+            address: BookieAddress { host, port },
+            read_only: read_only.clone(),
             registered: registered.clone(),
         };
+        let (admission, admitting) = Admission::new(metadata.clone(), identity.floor);
+        let mut helpers = vec![
+            env.spawn(admitting),
+            env.spawn(orders.run()),
+            env.spawn(collector::run(upkeep.clone(), config.collection_interval)),
+            env.spawn(mender::run(upkeep.clone())),
+        ];
+        helpers.extend(
+            config.surplus_interval.map(|interval| env.spawn(surplus::run(upkeep, interval))),
+        );
+        let max_connections = config.max_connections.min(config.memory_bytes / CONNECTION_BYTES);
         let service = Arc::new(Service {
             store,
             admission,
@@ -80,20 +96,20 @@ impl Bookie {
             disk,
             ledger_dirs: config.ledger_dirs,
             max_frame_bytes: config.max_frame_bytes,
-            read_only: config.read_only,
+            read_only,
             stopping: Watched::new(false),
         });
         Ok(Self {
-            acceptor: env.spawn(acceptor::run(service.clone(), listener)),
+            acceptor: env.spawn(acceptor::run(service.clone(), listener, max_connections)),
             registration: Some(env.spawn(registration.run())),
-            helpers: [env.spawn(admitting), env.spawn(collecting)],
+            helpers,
             id,
             port,
             metadata,
             service,
             registered,
             workers,
-            directories,
+            locks,
         })
     }
 
@@ -112,7 +128,7 @@ impl Bookie {
         self.registered.wait_for(|registered| registered.then_some(())).await;
     }
 
-    /// Waits for a write or sync to fail, and says where. From then on it only serves reads.
+    /// Waits for its last journal or ledger directory to fail, and says how. From then on it only serves reads.
     pub async fn failed(&self) -> String {
         self.service.store.failed().await.to_string()
     }
@@ -130,7 +146,7 @@ impl Bookie {
         }
         self.service.stopping.update(|stopping| *stopping = true);
         let _ = timeout(GOODBYE, &mut self.acceptor).await;
-        self.workers.drain().await;
+        let _ = timeout(GOODBYE, self.workers.drain()).await;
         self.kill().await;
         metadata.close().await;
     }
@@ -143,6 +159,6 @@ impl Bookie {
         }
         drop(self.service);
         self.workers.close().await;
-        drop(self.directories);
+        drop(self.locks);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// Pools are apart so that memory which is freed unaided never waits on memory that is not.
@@ -33,6 +34,8 @@ impl Budget {
 pub(crate) struct Pool {
     bytes: usize,
     free: Arc<Semaphore>,
+    /// Shared with each who is waiting.
+    queue: Arc<Arc<()>>,
 }
 
 /// Bytes of a pool, given back on drop.
@@ -41,15 +44,20 @@ pub(crate) type Lease = OwnedSemaphorePermit;
 impl Pool {
     fn new(bytes: usize) -> Self {
         let bytes = bytes.min(u32::MAX as usize);
-        Self { bytes, free: Arc::new(Semaphore::new(bytes)) }
+        Self { bytes, free: Arc::new(Semaphore::new(bytes)), queue: Arc::default() }
     }
 
     pub fn try_lease(&self, bytes: usize) -> Option<Lease> {
         self.free.clone().try_acquire_many_owned(bytes.try_into().ok()?).ok()
     }
 
+    pub fn is_wanted(&self) -> bool {
+        Arc::strong_count(&*self.queue) > 1
+    }
+
     /// Waits its turn. Asking for more than the pool has takes all of it.
     pub async fn lease(self, bytes: usize) -> Lease {
+        let _waiting = Arc::clone(&*self.queue);
         self.free.acquire_many_owned(bytes.min(self.bytes) as u32).await.expect("never closed")
     }
 }
@@ -70,17 +78,34 @@ impl Allowance {
         self.base_bytes + self.lease.as_ref().map_or(0, Lease::num_permits)
     }
 
-    /// Grows to `bytes` if the pool has that much now.
+    /// Grows to `bytes` if the pool has that much now. All of the pool covers anything.
     pub fn covers(&mut self, bytes: usize) -> bool {
-        if bytes > self.bytes() {
-            let missing = (bytes - self.bytes()).next_multiple_of(16 << 10);
-            match (self.pool.try_lease(missing), &mut self.lease) {
-                (None, _) => return false,
-                (Some(more), Some(lease)) => lease.merge(more),
-                (more, lease) => *lease = more,
-            }
+        let most = self.base_bytes + self.pool.bytes;
+        if bytes.min(most) > self.bytes() {
+            let missing =
+                (bytes - self.bytes()).next_multiple_of(16 << 10).min(most - self.bytes());
+            let Some(more) = self.pool.try_lease(missing) else { return false };
+            self.add(more);
         }
         true
+    }
+
+    /// Waits for `bytes`, holding nothing meanwhile, or two that wait could deadlock.
+    pub fn queue_for(&mut self, bytes: usize) -> BoxFuture<'static, Lease> {
+        self.release();
+        Box::pin(self.pool.clone().lease(bytes))
+    }
+
+    pub fn add(&mut self, more: Lease) {
+        match &mut self.lease {
+            Some(lease) => lease.merge(more),
+            None => self.lease = Some(more),
+        }
+    }
+
+    /// Whether others are waiting for the pool.
+    pub fn is_wanted(&self) -> bool {
+        self.pool.is_wanted()
     }
 
     pub fn is_leasing(&self) -> bool {

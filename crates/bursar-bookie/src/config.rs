@@ -3,8 +3,11 @@ use std::time::Duration;
 
 use bursar_metadata::BookieId;
 use bursar_protocol::DEFAULT_MAX_FRAME_BYTES;
+use bursar_store::StoreConfig;
 
 use crate::StartError;
+use crate::control::current;
+use crate::identity::directories::{CATALOG, JOURNAL, LEDGERS};
 
 const MIN_MEMORY_BYTES: usize = 16 << 20;
 const MAX_FRAME_BYTES: usize = 1 << 30;
@@ -28,7 +31,8 @@ pub struct BookieConfig {
     pub index_dir: Option<PathBuf>,
     /// The cap on buffers and caches; at least 16 MiB.
     pub memory_bytes: usize,
-    /// The size of a data file, up to a quarter of `memory_bytes`.
+    /// The size of a data file, up to a quarter of `memory_bytes` and a sixty-fourth of the
+    /// smallest file system.
     pub segment_bytes: u64,
     /// A larger frame closes its connection. Counts the four length bytes.
     pub max_frame_bytes: usize,
@@ -36,6 +40,17 @@ pub struct BookieConfig {
     pub read_only: bool,
     /// The longest wait between two looks for deleted ledgers.
     pub collection_interval: Duration,
+    /// The wait between two looks for copies that the metadata no longer places here; `None` never.
+    pub surplus_interval: Option<Duration>,
+    /// All data is read and verified once in this time; `None` never.
+    pub scrub_interval: Option<Duration>,
+    /// The bookie turns read-only once every ledger directory's file system has more than this
+    /// share in use, or too little left to work with.
+    pub full_above: f64,
+    /// It turns writable again once one has no more than this share in use.
+    pub writable_below: f64,
+    /// More connections are closed at once. So are more than one per 64 KiB of `memory_bytes`.
+    pub max_connections: usize,
 }
 
 impl BookieConfig {
@@ -53,7 +68,32 @@ impl BookieConfig {
             segment_bytes: 64 << 20,
             max_frame_bytes: DEFAULT_MAX_FRAME_BYTES,
             read_only: false,
-            collection_interval: Duration::from_secs(60),
+            collection_interval: Duration::from_mins(10),
+            surplus_interval: Some(Duration::from_hours(1)),
+            scrub_interval: Some(Duration::from_hours(7 * 24)),
+            full_above: 0.95,
+            writable_below: 0.93,
+            max_connections: usize::MAX,
+        }
+    }
+
+    pub(crate) fn catalog_root(&self) -> &PathBuf {
+        self.index_dir.as_ref().unwrap_or(&self.ledger_dirs[0])
+    }
+
+    pub(crate) fn for_store(&self, losses: u64) -> StoreConfig {
+        let under =
+            |roots: &[PathBuf], role| roots.iter().map(|root| current(root).join(role)).collect();
+        StoreConfig {
+            journal_dirs: under(&self.journal_dirs, JOURNAL),
+            ledger_dirs: under(&self.ledger_dirs, LEDGERS),
+            catalog_dir: current(self.catalog_root()).join(CATALOG),
+            memory_bytes: self.memory_bytes,
+            segment_bytes: self.segment_bytes,
+            full_above: self.full_above,
+            writable_below: self.writable_below.min(self.full_above),
+            scrub_interval: self.scrub_interval,
+            losses,
         }
     }
 

@@ -4,14 +4,16 @@ mod acceptor;
 mod admission;
 mod bookie;
 mod budget;
-mod collector;
 mod config;
 mod connection;
+mod control;
 mod error;
 mod identity;
 mod registration;
 mod service;
+mod upkeep;
 
 pub use bookie::Bookie;
 pub use config::BookieConfig;
+pub use control::{Control, ControlError};
 pub use error::StartError;

@@ -26,7 +26,7 @@ pub(crate) struct Service {
     pub disk: Arc<dyn Disk>,
     pub ledger_dirs: Vec<PathBuf>,
     pub max_frame_bytes: usize,
-    pub read_only: bool,
+    pub read_only: Arc<Watched<bool>>,
     pub stopping: Watched<bool>,
 }
 
@@ -43,22 +43,21 @@ pub(crate) struct Found {
 }
 
 impl Service {
-    /// How much a read may return, given that its reply should stay within `room` bytes.
-    pub fn limit(&self, op: &Op<'_>, room: usize) -> Limit {
+    pub fn is_read_only(&self) -> bool {
+        self.read_only.read(|read_only| *read_only)
+    }
+
+    /// How much a read may return.
+    pub fn limit(&self, op: &Op<'_>) -> Limit {
         let Op::BatchRead { max_count, max_bytes, .. } = *op else { return Limit::ONE };
         let or_all = |limit: u64| if limit == 0 { usize::MAX } else { limit as usize };
-        let bytes = or_all(max_bytes).min(self.max_frame_bytes).min(room);
+        let bytes = or_all(max_bytes).min(self.max_frame_bytes);
         Limit { entries: or_all(max_count.into()), bytes: bytes.saturating_sub(BATCH_HEADER_BYTES) }
     }
 
     /// Does what is asked. Every request here is safe to repeat.
-    pub async fn perform(
-        &self,
-        request: &Request<'_>,
-        room: usize,
-        found: &mut Found,
-    ) -> Result<(), Status> {
-        let limit = self.limit(&request.op, room);
+    pub async fn perform(&self, request: &Request<'_>, found: &mut Found) -> Result<(), Status> {
+        let limit = self.limit(&request.op);
         match request.op {
             Op::Read { ledger, entry: first, fence }
             | Op::BatchRead { ledger, first, fence, .. } => {
@@ -71,7 +70,7 @@ impl Service {
             Op::LongPoll { ledger, previous_lac, .. } => {
                 self.read_after(ledger, previous_lac, found).await
             }
-            Op::WriteLac { .. } if self.read_only => Err(Status::ReadOnly),
+            Op::WriteLac { .. } if self.is_read_only() => Err(Status::ReadOnly),
             Op::WriteLac { key, body, .. } => self.store.write_lac(key, body).await,
             Op::ReadLac { ledger } => self.read_lac(ledger, found).await,
             Op::Force { ledger } => self.store.force(ledger).await,

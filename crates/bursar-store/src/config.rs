@@ -1,4 +1,5 @@
 use std::path::PathBuf;
+use std::time::Duration;
 
 /// Where a store lives and what it may use. The directories must exist, and the caller must keep
 /// other processes out of them.
@@ -12,8 +13,17 @@ pub struct StoreConfig {
     pub catalog_dir: PathBuf,
     /// The bookie's memory cap. The store leaves 3/16 of it to connections.
     pub memory_bytes: usize,
-    /// The size at which a journal moves to a new segment, if memory allows.
+    /// The size at which a journal moves to a new segment, up to a quarter of the memory cap and
+    /// a sixty-fourth of the smallest file system.
     pub segment_bytes: u64,
+    /// The store is full once every ledger directory's file system has more than this share in use.
+    pub full_above: f64,
+    /// It stays full until one has no more than this share in use.
+    pub writable_below: f64,
+    /// All live data is read and verified once in this time; `None` never.
+    pub scrub_interval: Option<Duration>,
+    /// How often a directory has been lost or replaced. A change marks the store as damaged.
+    pub losses: u64,
 }
 
 /// The memory cap, shared out.
@@ -35,11 +45,12 @@ pub(crate) struct Sizes {
 }
 
 impl Sizes {
-    pub fn new(config: &StoreConfig) -> Self {
+    pub fn new(config: &StoreConfig, smallest_volume_bytes: u64) -> Self {
         let share = |sixty_fourths: usize| config.memory_bytes / 64 * sixty_fourths;
         let journals = config.journal_dirs.len();
         // Offsets in a segment are 32 bits.
-        let segment_bytes = (config.segment_bytes as usize).min(share(16)).min(1 << 30);
+        let segment_bytes = config.segment_bytes.min(smallest_volume_bytes / 64).min(1 << 30);
+        let segment_bytes = (segment_bytes as usize).min(share(16)).max(16 << 10);
         Self {
             segment_bytes,
             batch_bytes: (share(2) / journals).min(segment_bytes / 4).min(16 << 20),

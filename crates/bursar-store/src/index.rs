@@ -1,10 +1,11 @@
-//! The in-memory index of a segment that is not sealed yet.
+//! The in-memory index of a segment.
 
 use bursar_protocol::{EntryId, LedgerId};
 use bursar_runtime::HashMap;
 
 use crate::disk::BLOCK_BYTES;
-use crate::facts::{Facts, Marks};
+use crate::facts::Facts;
+use crate::manifest::Marks;
 
 /// Where an entry's record lies in its segment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,7 +27,7 @@ impl Slot {
 }
 
 /// One ledger's share of a segment.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Part {
     pub facts: Facts,
     /// In entry order, each entry once.
@@ -49,16 +50,16 @@ impl Part {
         let joint = self.slots.len().saturating_sub(1);
         self.slots.extend_from_slice(slots);
         if !self.slots[joint..].is_sorted_by(|a, b| a.entry < b.entry) {
-            self.sort();
+            self.sort(u32::MAX);
         }
     }
 
-    /// Of an entry added twice, the later copy stays.
-    fn sort(&mut self) {
+    /// Of an entry added twice, the later copy stays, unless it lies past `synced_bytes`.
+    fn sort(&mut self, synced_bytes: u32) {
         self.slots.sort_by_key(|slot| slot.entry);
         self.slots.dedup_by(|later, kept| {
             let same = later.entry == kept.entry;
-            if same {
+            if same && later.offset < synced_bytes {
                 *kept = *later;
             }
             same
@@ -66,7 +67,7 @@ impl Part {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct SegmentIndex {
     pub parts: HashMap<LedgerId, Part>,
     pub marks: Marks,
@@ -85,8 +86,8 @@ impl SegmentIndex {
     }
 
     /// Restores the order of slots that were pushed directly.
-    pub fn sort(&mut self) {
-        self.parts.values_mut().for_each(Part::sort);
+    pub fn sort(&mut self, synced_bytes: u32) {
+        self.parts.values_mut().for_each(|part| part.sort(synced_bytes));
     }
 
     pub fn in_ledger_order(&self) -> Vec<(LedgerId, &Part)> {

@@ -33,6 +33,7 @@ struct Segment {
     file: Option<Arc<dyn File>>,
     /// The segment's last batches, oldest first.
     chunks: VecDeque<Chunk>,
+    len: u32,
 }
 
 impl Segment {
@@ -56,17 +57,24 @@ impl Recent {
         Self { segments: BTreeMap::new(), limit_bytes, cached_bytes: 0, lent_bytes: 0 }
     }
 
-    pub fn insert(&mut self, id: SegmentId, file: Arc<dyn File>, index: SegmentIndex) {
-        let segment = Segment { index: Arc::new(index), file: Some(file), chunks: VecDeque::new() };
+    pub fn insert(&mut self, id: SegmentId, file: Arc<dyn File>, index: SegmentIndex, len: u32) {
+        let (index, chunks) = (Arc::new(index), VecDeque::new());
+        let segment = Segment { index, file: Some(file), chunks, len };
         self.segments.insert(id, segment);
     }
 
     /// Caches a synced batch, and returns the index that must learn of its records.
     pub fn extend(&mut self, id: SegmentId, chunk: Chunk) -> &mut SegmentIndex {
         self.cached_bytes += chunk.weight;
+        self.segment(id).len = chunk.offset + chunk.bytes.len() as u32;
         self.segment(id).chunks.push_back(chunk);
         self.evict();
         Arc::get_mut(&mut self.segment(id).index).expect("an open segment's index is not shared")
+    }
+
+    pub fn unsealed_bytes(&self) -> u64 {
+        let unsealed = self.segments.values().filter(|segment| segment.file.is_some());
+        unsealed.map(|segment| u64::from(segment.len)).sum()
     }
 
     pub fn index(&self, id: SegmentId) -> Arc<SegmentIndex> {
@@ -121,7 +129,7 @@ impl Recent {
     pub fn gather(&self, ledger: LedgerId, gather: &mut Gather<'_>) -> Option<EntryId> {
         let newest = &self.parts(ledger).next_back()?.1.facts;
         for (segment, part) in self.parts(ledger) {
-            if newest.is_live() && part.facts.incarnation == newest.incarnation {
+            if newest.covers(&part.facts) {
                 let slots = part.slots_from(gather.next).iter();
                 gather.take(slots.map_while(|slot| Some((slot.entry, segment.body(slot)?))));
             }

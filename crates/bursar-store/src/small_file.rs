@@ -1,7 +1,9 @@
 //! Files of a few lines, such as a directory's identity, on a [`Disk`].
 
+use std::fmt::Display;
 use std::io;
 use std::path::Path;
+use std::str::FromStr;
 
 use crate::blocks::Blocks;
 use crate::disk::Disk;
@@ -29,4 +31,41 @@ pub async fn replace(disk: &dyn Disk, dir: &Path, name: &str, text: &str) -> io:
     file.sync().await?;
     disk.rename(&draft, &dir.join(name)).await?;
     disk.sync_dir(dir).await
+}
+
+/// A title line, then `name: value` lines, then their checksum.
+pub fn encode(title: &str, fields: &[(&str, &dyn Display)]) -> String {
+    let lines = fields.iter().map(|(name, value)| format!("{name}: {value}\n"));
+    let text: String = [format!("{title}\n")].into_iter().chain(lines).collect();
+    format!("{text}{}", checksum_line(&text))
+}
+
+/// The lines of a text from [`encode`] whose checksum holds.
+pub struct Fields<'a>(&'a str);
+
+impl<'a> Fields<'a> {
+    /// `None` if the text is damaged.
+    pub fn decode(text: &'a str) -> Option<Self> {
+        let (covered, last) = text.split_at(text.rfind("checksum: ")?);
+        (last == checksum_line(covered)).then_some(Self(covered))
+    }
+
+    /// `None` if the field is missing or does not parse.
+    pub fn get<T: FromStr>(&self, name: &str) -> Option<T> {
+        self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))?.parse().ok()
+    }
+
+    /// A field of values with spaces between them.
+    pub fn list<T: FromStr, C: FromIterator<T>>(&self, name: &str) -> Option<C> {
+        self.get::<String>(name)?.split_whitespace().map(|item| item.parse().ok()).collect()
+    }
+}
+
+/// The value for [`Fields::list`].
+pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(" ")
+}
+
+fn checksum_line(text: &str) -> String {
+    format!("checksum: {:08x}\n", bursar_protocol::crc32c(text.as_bytes()))
 }

@@ -1,22 +1,25 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use bursar_protocol::{EntryId, ExplicitLac, LedgerId, MAX_ID, MasterKey, Status};
 use bursar_runtime::{Env, Watched};
 use bytes::Bytes;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 
 use crate::catalog::{Catalog, Holdings};
 use crate::config::Sizes;
 use crate::disk::Disk;
-use crate::error::{At, DiskError};
-use crate::facts::{Facts, MAX_EXPLICIT_LAC_BYTES, Marks};
+use crate::error::DiskError;
+use crate::facts::{Facts, Flaw, MAX_EXPLICIT_LAC_BYTES};
+use crate::format::SegmentName;
 use crate::journal::{Appender, Journal, Loaded, NotStaged, Ticket};
+use crate::manifest::{Manifest, Marks};
 use crate::read::windows::Windows;
 use crate::recent::Recent;
 use crate::sealed::Sealed;
+use crate::space::Space;
 use crate::watchers::Watchers;
 
 /// Disk reads in flight.
@@ -33,7 +36,10 @@ pub(crate) struct Shared {
     pub catalog_dir: PathBuf,
     pub windows: Windows,
     pub watchers: Watchers,
-    pub marks: Mutex<Marks>,
+    pub space: Space,
+    pub manifest: Watched<Manifest>,
+    pub saved_manifest: tokio::sync::Mutex<Manifest>,
+    pub rot: Watched<BTreeSet<(LedgerId, EntryId)>>,
     pub failure: Watched<Option<DiskError>>,
     pub read_threads: Semaphore,
     /// In KiB.
@@ -43,21 +49,39 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    /// A failed write or sync is final: a retry that succeeds would prove nothing.
     pub fn fail(&self, error: DiskError) {
-        tracing::error!(%error, "a disk has failed, so nothing more is written");
+        tracing::error!(%error, "the store has failed, so it only serves reads");
         self.journals.iter().for_each(Journal::end);
         self.failure.update(|failure| _ = failure.get_or_insert(error));
     }
 
-    /// The answer for an entry or ledger that no index has.
-    pub fn miss(&self, absent: Status) -> Status {
-        if self.marks.lock().damaged { Status::Unknown } else { absent }
+    /// The answer for an entry or ledger that no index has. `before` is from before `facts` was
+    /// read, since damage may have been turned into a flaw in between.
+    pub fn miss(&self, before: Marks, facts: &Facts) -> Status {
+        match facts.is_live() {
+            live if before.damaged
+                || self.marks().damaged
+                || live && facts.has(Flaw::Incomplete) =>
+            {
+                Status::Unknown
+            }
+            true => Status::NoEntry,
+            false => Status::NoLedger,
+        }
     }
 
-    pub async fn checkpoint(&self) -> Result<(), DiskError> {
-        let marks = *self.marks.lock();
-        self.catalog.checkpoint(marks).await.at(&self.catalog_dir)
+    pub fn new_segment_name(&self) -> SegmentName {
+        let id = self.manifest.update(|manifest| {
+            manifest.last_segment += 1;
+            manifest.last_segment
+        });
+        SegmentName { id, salt: self.env.random() }
+    }
+
+    pub fn note_recent_drops(&self) {
+        for (ledger, facts) in self.recent.read().all_facts().filter(|(_, facts)| facts.dropped) {
+            self.catalog.note_drop(ledger, facts);
+        }
     }
 
     pub async fn run_read<T: Send + 'static>(
@@ -88,8 +112,8 @@ impl Shared {
     /// What synced records say of a ledger.
     pub async fn facts(self: &Arc<Self>, ledger: LedgerId) -> Result<Facts, Status> {
         let mut facts = self.recent.read().facts(ledger);
-        // A journal's segments each hold all the facts of their ledgers, unless one was damaged.
-        if facts.incarnation == 0 || self.marks.lock().damaged {
+        // A segment holds all the facts of its ledgers, but for those that had gone missing.
+        if facts.incarnation == 0 || facts.inherits || self.marks().damaged {
             facts.merge(&self.holdings(ledger).await?.facts);
         }
         Ok(facts)
@@ -148,19 +172,21 @@ impl Store {
                     None => appender.staging().evictions,
                 }
             };
+            let damaged = self.marks().damaged;
             let facts = self.0.facts(ledger).await?;
             let synced = self.journal(ledger).synced_batch();
             let mut appender = self.appender(ledger);
             if appender.staging().evictions == evictions {
-                return Ok(appender.staging().load(ledger, facts, synced));
+                return Ok(appender.staging().load(ledger, facts, synced, damaged));
             }
         }
     }
 
     /// Lets in ordinary adds up to entry `through`, unless `loaded` is no longer current. The
-    /// grounds must have been established after `loaded` was taken.
-    pub fn admit(&self, loaded: Loaded, through: EntryId) {
-        self.appender(loaded.ledger).staging().admit(loaded, through);
+    /// grounds must have been established after `loaded` was taken. `origin` is when the ledger's
+    /// metadata was created, or 0.
+    pub fn admit(&self, loaded: Loaded, through: EntryId, origin: u64) {
+        self.appender(loaded.ledger).staging().admit(loaded, through, origin);
     }
 
     /// Fences a ledger, creating it if need be. On return the fence survives a power cut, and
@@ -183,7 +209,7 @@ impl Store {
         self.write(ledger, |appender| Ok(appender.staging().last_batch())).await
     }
 
-    async fn write(
+    pub(crate) async fn write(
         &self,
         ledger: LedgerId,
         stage: impl Fn(&mut Appender<'_>) -> Result<u64, NotStaged>,
@@ -196,24 +222,28 @@ impl Store {
             match staged {
                 Ok(ticket) => return self.synced(ticket).await,
                 Err(NotStaged::Refused(status)) => return Err(status),
-                Err(NotStaged::NotLoaded | NotStaged::NotAdmitted) => self.load(ledger).await?,
+                Err(_) => self.load(ledger).await?,
             };
         }
     }
 
-    /// Forgets a ledger, unless `loaded` is no longer current. The grounds must have been
-    /// established after `loaded` was taken. Says whether it did.
+    /// Forgets a ledger, unless it was admitted or written to since `loaded` was taken. The
+    /// grounds must have been established after that. Says whether it did.
     pub fn drop_ledger(&self, loaded: Loaded) -> bool {
         let mut appender = self.appender(loaded.ledger);
         let dropped = appender.staging().drop_ledger(loaded);
         // Under the journal's lock, so that no add finds the fence gone and the mark not raised.
-        dropped.inspect(|facts| self.0.marks.lock().note(loaded.ledger, facts)).is_some()
+        let note = |facts: &Facts| {
+            self.0.manifest.update(|manifest| manifest.marks.note(loaded.ledger, facts))
+        };
+        dropped.inspect(note).is_some()
     }
 
-    /// What is durably known of a ledger.
+    /// What is durably known of a ledger, but with the highest LAC heard, synced or not.
     pub async fn facts(&self, ledger: LedgerId) -> Result<Facts, Status> {
-        let facts = self.0.facts(ledger).await?;
-        if facts.is_live() { Ok(facts) } else { Err(self.0.miss(Status::NoLedger)) }
+        let (marks, mut facts) = (self.marks(), self.0.facts(ledger).await?);
+        facts.lac = facts.lac.max(self.appender(ledger).staging().lac(ledger));
+        if facts.is_live() { Ok(facts) } else { Err(self.0.miss(marks, &facts)) }
     }
 
     /// Waits until a known ledger's LAC passes `previous`, or it is newly fenced or dropped.
@@ -234,7 +264,7 @@ impl Store {
     pub async fn ledgers(
         &self,
         first: LedgerId,
-    ) -> Result<(Vec<LedgerId>, Option<LedgerId>), Status> {
+    ) -> Result<(Vec<(LedgerId, Facts)>, Option<LedgerId>), Status> {
         const PAGE: usize = 1000;
         let mut found = BTreeMap::<LedgerId, Facts>::new();
         let mut last = LedgerId::MAX;
@@ -253,17 +283,7 @@ impl Store {
             found.entry(ledger).or_default().merge(&facts);
         }
         let last = last.min(page_last);
-        let live = found.range(..=last).filter(|(_, facts)| facts.is_live());
-        Ok((live.map(|(ledger, _)| *ledger).collect(), last.checked_add(1)))
-    }
-
-    /// What the store has forgotten or lost.
-    pub fn marks(&self) -> Marks {
-        *self.0.marks.lock()
-    }
-
-    /// Waits for a disk to fail. From then on the store only serves reads.
-    pub async fn failed(&self) -> DiskError {
-        self.0.failure.wait_for(Option::clone).await
+        let live = found.into_iter().filter(|(ledger, facts)| *ledger <= last && facts.is_live());
+        Ok((live.collect(), last.checked_add(1)))
     }
 }

@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -77,9 +78,9 @@ impl Disk for SystemDisk {
                 .worker_threads(1)
                 .open()?;
             let rows = database.keyspace("catalog", fjall::KeyspaceCreateOptions::default)?;
-            fjall::Result::Ok(LsmTable { rows, _database: database })
+            fjall::Result::Ok(LsmTable { rows, removed: AtomicUsize::new(0), _database: database })
         };
-        Ok(Arc::new(open().map_err(io::Error::other)?))
+        Ok(Arc::new(open().map_err(table_error)?))
     }
 
     async fn remove_table(&self, dir: &Path) -> io::Result<()> {
@@ -153,6 +154,8 @@ impl File for SystemFile {
 /// Rows are only ever ingested as sorted runs, so there is no log to replay at start.
 struct LsmTable {
     rows: fjall::Keyspace,
+    /// Rows removed since the last full compaction.
+    removed: AtomicUsize,
     _database: fjall::Database,
 }
 
@@ -160,13 +163,14 @@ struct LsmTable {
 impl Table for LsmTable {
     async fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> io::Result<Vec<(Bytes, Bytes)>> {
         let rows = self.rows.range(from..=to).take(limit).map(|row| {
-            let (key, value) = row.into_inner().map_err(io::Error::other)?;
+            let (key, value) = row.into_inner().map_err(table_error)?;
             Ok((Bytes::copy_from_slice(&key), Bytes::copy_from_slice(&value)))
         });
         rows.collect()
     }
 
     async fn apply(&self, changes: Vec<(Bytes, Option<Bytes>)>) -> io::Result<()> {
+        let removals = changes.iter().filter(|(_, value)| value.is_none()).count();
         let ingest = || {
             let mut run = self.rows.start_ingestion()?;
             for (key, value) in changes {
@@ -177,6 +181,23 @@ impl Table for LsmTable {
             }
             run.finish()
         };
-        ingest().map_err(io::Error::other)
+        ingest().map_err(table_error)?;
+        // Left alone, the tree would keep removed rows until enough new ones pushed them down.
+        let removed = self.removed.fetch_add(removals, Ordering::Relaxed) + removals;
+        if removed > 1000 && removed * 4 > self.rows.approximate_len() {
+            self.removed.store(0, Ordering::Relaxed);
+            if let Err(error) = self.rows.major_compact() {
+                tracing::warn!(%error, "cannot compact the catalog");
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Keeps the kind of the underlying error, which says whether the disk was only full.
+fn table_error(error: fjall::Error) -> io::Error {
+    match error {
+        fjall::Error::Io(error) | fjall::Error::Storage(fjall::LsmError::Io(error)) => error,
+        other => io::Error::other(other),
     }
 }

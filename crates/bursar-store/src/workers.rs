@@ -1,18 +1,22 @@
 //! Opens a store, and owns the threads that run it.
 
+use std::io;
+use std::panic::AssertUnwindSafe;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bursar_runtime::{Env, Task};
+use futures::FutureExt;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::config::StoreConfig;
 use crate::disk::Disk;
 use crate::error::{At, DiskError};
 use crate::journal::Journal;
-use crate::journal::writer::Writer;
+use crate::journal::writer::{Channels, Writer};
 use crate::recovery::{Recovered, recover};
-use crate::sealer;
 use crate::store::{Shared, Store};
+use crate::upkeep::{compactor, scrubber, sealer};
 
 /// A store's threads. Dropping this stops them wherever they next wait, as a crash would.
 pub struct Workers {
@@ -30,7 +34,7 @@ impl Store {
         env: &Env,
         disk: Arc<dyn Disk>,
     ) -> Result<(Store, Workers), DiskError> {
-        let (alive, closed) = oneshot::channel();
+        let ((alive, closed), scrub_interval) = (oneshot::channel(), config.scrub_interval);
         let Recovered { shared, fresh, backlog } =
             env.run_blocking(recover(config, env.clone(), disk, alive)).await?;
         let (to_sealer, sealer_backlog) = mpsc::unbounded_channel();
@@ -41,13 +45,18 @@ impl Store {
         for (number, first) in fresh.into_iter().enumerate() {
             let (order, orders) = mpsc::unbounded_channel();
             let (deliver, ready) = mpsc::unbounded_channel();
-            let supply = first.supply.clone().run(orders, deliver);
-            let writer =
-                Writer::new(shared.clone(), number, first, order, ready, to_sealer.clone());
+            let supply = first.supply.clone().run(shared.clone(), orders, deliver);
+            let channels = Channels { orders: order, ready, closed: to_sealer.clone() };
+            let writer = Writer::new(shared.clone(), number, first, channels);
             background.push(spawn(&shared, &format!("supply-{number}"), supply)?);
             writers.push(spawn(&shared, &format!("journal-{number}"), writer.run())?);
         }
         background.push(spawn(&shared, "sealer", sealer::run(shared.clone(), sealer_backlog))?);
+        background.push(spawn(&shared, "compactor", compactor::run(shared.clone()))?);
+        if let Some(interval) = scrub_interval {
+            let scrub = scrubber::run(shared.clone(), interval).map(Ok);
+            background.push(spawn(&shared, "scrubber", scrub)?);
+        }
         Ok((Store(shared.clone()), Workers { shared, writers, background, closed }))
     }
 }
@@ -58,7 +67,17 @@ fn spawn(
     work: impl Future<Output = Result<(), DiskError>> + Send + 'static,
 ) -> Result<Task, DiskError> {
     let owner = shared.clone();
-    let work = async move { work.await.unwrap_or_else(|error| owner.fail(error)) };
+    let thread = PathBuf::from(name);
+    let work = async move {
+        // Where a panic does not end the process, nobody may be left waiting for this thread.
+        let outcome = tokio::select! {
+            biased;
+            _ = owner.failure.wait_for(Option::clone) => return,
+            outcome = AssertUnwindSafe(work).catch_unwind() => outcome,
+        };
+        let outcome = outcome.unwrap_or_else(|_| Err(io::Error::other("panicked")).at(&thread));
+        outcome.unwrap_or_else(|error| owner.fail(error));
+    };
     shared.env.spawn_thread(name, work).at(name.as_ref())
 }
 
@@ -66,15 +85,7 @@ impl Workers {
     /// Syncs what is staged and refuses further writes. Reads go on until `close`.
     pub async fn drain(&mut self) {
         self.shared.journals.iter().for_each(Journal::close);
-        if self.shared.failure.read(Option::is_none) {
-            let drained = futures::future::join_all(&mut self.writers);
-            // A writer that is waiting for a file would wait for ever on a failed sealer.
-            tokio::select! {
-                biased;
-                _ = drained => {}
-                () = self.shared.failure.wait_for(|failure| failure.as_ref().map(drop)) => {}
-            }
-        }
+        futures::future::join_all(&mut self.writers).await;
     }
 
     /// Stops the threads, and waits until every [`Store`] handle is gone and every file closed.

@@ -32,6 +32,8 @@ pub(super) struct Inbox {
     large_frame: Option<LargeFrame>,
     max_frame_bytes: usize,
     was_filled: bool,
+    /// Calls of `tidy` since the peer last sent anything.
+    stalled_ticks: u32,
 }
 
 impl Inbox {
@@ -43,6 +45,7 @@ impl Inbox {
             large_frame: None,
             max_frame_bytes,
             was_filled: false,
+            stalled_ticks: 0,
         }
     }
 
@@ -67,11 +70,13 @@ impl Inbox {
         if let Some(LargeFrame::Queued(lease, len)) = &mut self.large_frame {
             let _lease = lease.await;
             self.bytes.reserve_exact(*len - self.bytes.len());
+            self.stalled_ticks = 0;
             let deadline = Instant::now() + LARGE_FRAME_TIME;
             self.large_frame = Some(LargeFrame::Arriving { _lease, deadline });
         }
         let read = socket.read_buf(&mut self.bytes).await?;
         self.was_filled = self.bytes.len() == self.bytes.capacity();
+        self.stalled_ticks = 0;
         Ok(read > 0)
     }
 
@@ -93,22 +98,26 @@ impl Inbox {
         self.allowance.is_leasing() || self.large_frame.is_some()
     }
 
-    pub fn is_overdue(&self) -> bool {
-        let now = Instant::now();
-        matches!(self.large_frame, Some(LargeFrame::Arriving { deadline, .. }) if deadline <= now)
-    }
-
     /// A connection that is not reading would sit on the memory when its turn came.
     pub fn leave_queue(&mut self) {
         let queued = self.large_frame.take_if(|frame| matches!(frame, LargeFrame::Queued(..)));
         self.was_filled |= queued.is_some();
     }
 
-    /// Gives back the larger buffer.
-    pub fn shrink(&mut self) {
-        if self.large_frame.is_none() && self.bytes.len() < BASE_BYTES {
+    /// Gives back what is not in use. An error if a large frame is late, or has stopped coming
+    /// while others are waiting for its memory.
+    pub fn tidy(&mut self) -> io::Result<()> {
+        self.stalled_ticks += 1;
+        if let Some(LargeFrame::Arriving { deadline, .. }) = self.large_frame {
+            let is_in_the_way =
+                self.stalled_ticks > 2 && !self.bytes.is_empty() && self.large_frames.is_wanted();
+            if is_in_the_way || deadline <= Instant::now() {
+                return Err(io::Error::other("a large frame took too long to arrive"));
+            }
+        } else if self.large_frame.is_none() && self.bytes.len() < BASE_BYTES {
             self.bytes.shrink_to(BASE_BYTES);
             self.allowance.release();
         }
+        Ok(())
     }
 }

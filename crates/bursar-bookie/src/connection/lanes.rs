@@ -11,7 +11,7 @@ use bytes::Bytes;
 
 use crate::budget::{Allowance, Budget};
 
-const BASE_BYTES: usize = 32 << 10;
+const BASE_BYTES: usize = 16 << 10;
 const FRAME_OVERHEAD_BYTES: usize = 64;
 /// A lane, and the future that it waits on.
 const LANE_OVERHEAD_BYTES: usize = 1024;

@@ -38,7 +38,7 @@ pub(crate) async fn serve(service: Arc<Service>, stream: Box<dyn Stream>) -> io:
     let store = &service.store;
     loop {
         requests.advance();
-        let sending = !requests.outbox.is_empty();
+        let sending = requests.outbox.is_busy();
         if stopping && !sending && requests.acks.is_empty() && requests.lanes.is_empty() {
             return Ok(());
         }
@@ -51,7 +51,7 @@ pub(crate) async fn serve(service: Arc<Service>, stream: Box<dyn Stream>) -> io:
         let room = OptionFuture::from(requests.full_batch.map(|full| store.room(full)));
         tokio::select! {
             biased;
-            sent = requests.outbox.send(&mut writer), if sending => sent?,
+            sent = requests.outbox.work(&mut writer), if sending => sent?,
             Some(_) = synced => {}
             Some(()) = room => requests.full_batch = None,
             Some(woken) = requests.waits.next() => {
@@ -62,11 +62,8 @@ pub(crate) async fn serve(service: Arc<Service>, stream: Box<dyn Stream>) -> io:
             }
             () = &mut stop, if !stopping => stopping = true,
             () = &mut tidy, if leasing => {
-                if inbox.is_overdue() {
-                    return Err(io::Error::other("a large frame took too long to arrive"));
-                }
-                inbox.shrink();
-                requests.outbox.shrink();
+                inbox.tidy()?;
+                requests.outbox.tidy()?;
                 requests.acks.shrink();
                 tidy.as_mut().reset(Instant::now() + TIDY_INTERVAL);
             }

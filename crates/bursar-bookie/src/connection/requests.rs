@@ -21,8 +21,6 @@ use crate::service::{Found, Service, respond};
 
 /// Lanes other than adds' that one connection may have waiting on the store.
 const MAX_PERFORMING: usize = 64;
-/// The most that a batch read returns when it had to wait.
-const WAITED_REPLY_BYTES: usize = 256 << 10;
 const LONG_POLL_BYTES: usize = 512;
 
 /// The end of a wait.
@@ -113,13 +111,13 @@ impl Requests {
 
     /// Handles the whole frames in `bytes`, and returns their length.
     pub fn receive(&mut self, bytes: &[u8]) -> Result<usize, DecodeError> {
-        let mut adds = Vec::new();
+        let (mut adds, read_only) = (Vec::new(), self.service.is_read_only());
         let mut rest = bytes;
         while let Some(len) = frame_len(rest, self.service.max_frame_bytes)?
             && let Some(frame) = rest.get(FRAME_PREFIX_BYTES..len)
         {
             let request = Request::decode(frame)?;
-            match Add::new(frame, &request, self.service.read_only) {
+            match Add::new(frame, &request, read_only) {
                 Some(add) => {
                     if adds.is_empty() {
                         adds.reserve(rest.len() / len);
@@ -164,12 +162,13 @@ impl Requests {
         let outcome = match (add.stage(appender), gate) {
             (Ok(ticket), _) => Ok(ticket),
             (Err(NotStaged::Refused(status)), _) => Err(status),
+            (Err(NotStaged::Doubtful(status)), Ok(Some(_)) | Err(_)) => Err(status),
             (Err(NotStaged::NotAdmitted), Ok(Some(verdict))) if Some(add.id) > verdict.through => {
                 Err(verdict.refusal)
             }
             (Err(_), Err(status)) => Err(status),
             (Err(obstacle), Ok(_)) => {
-                self.open_gate(add.ledger, obstacle);
+                self.open_gate(add, obstacle);
                 return false;
             }
         };
@@ -177,14 +176,14 @@ impl Requests {
         true
     }
 
-    fn open_gate(&mut self, ledger: LedgerId, obstacle: NotStaged) {
-        let service = self.service.clone();
+    fn open_gate(&mut self, add: &Add<'_>, obstacle: NotStaged) {
+        let (service, ledger) = (self.service.clone(), add.ledger);
+        let first = add.entry.as_ref().is_ok_and(Entry::lacks_lac).then_some(add.id);
         self.waits.push(Box::pin(async move {
+            let Service { store, admission, .. } = &*service;
             let outcome = match obstacle {
-                NotStaged::NotAdmitted => {
-                    service.admission.admit(&service.store, ledger).await.map(Some)
-                }
-                _ => service.store.load(ledger).await.map(|_| None),
+                NotStaged::NotLoaded => store.load(ledger).await.map(|_| None),
+                _ => admission.admit(store, ledger, first).await.map(Some),
             };
             Woken::Gate(ledger, outcome)
         }));
@@ -192,9 +191,10 @@ impl Requests {
 
     fn release_adds(&mut self, ledger: LedgerId, gate: Result<Option<Verdict>, Status>) {
         let service = self.service.clone();
+        let read_only = service.is_read_only();
         let mut appender = service.store.appender(ledger);
         while let Some(frame) = self.lanes.front(Lane::Adds(ledger)) {
-            let add = Add::new(&frame, &decoded(&frame), service.read_only).expect("it is an add");
+            let add = Add::new(&frame, &decoded(&frame), read_only).expect("it is an add");
             if !self.try_stage(&add, &mut appender, gate) {
                 break;
             }
@@ -209,7 +209,7 @@ impl Requests {
             return self.park_poll(frame, request, ledger, previous_lac, timeout_ms);
         }
         let lane = lane_of(&request.op);
-        if self.lanes.has(lane) || self.outbox.is_full() || !self.answer_from_memory(request) {
+        if self.lanes.has(lane) || self.answer_from_memory(request) != Some(true) {
             self.park(lane, frame);
         }
     }
@@ -243,35 +243,27 @@ impl Requests {
         }));
     }
 
-    /// Answers a plain read whose first entry is cached.
-    fn answer_from_memory(&mut self, request: &Request<'_>) -> bool {
+    /// Answers a plain read whose first entry is cached. `None` if it is not, and false if there
+    /// is no room for the reply yet.
+    fn answer_from_memory(&mut self, request: &Request<'_>) -> Option<bool> {
+        if !self.outbox.takes_entries() {
+            return Some(false);
+        }
         let (Op::Read { ledger, entry: Some(first), fence: None }
         | Op::BatchRead { ledger, first: Some(first), fence: None, .. }) = request.op
         else {
-            return false;
+            return None;
         };
-        let limit = self.service.limit(&request.op, usize::MAX);
-        let found = &mut self.found;
+        let (limit, found) = (self.service.limit(&request.op), &mut self.found);
         found.lac = self.service.store.read_cached(ledger, first, limit, &mut found.entries);
-        if found.entries.is_empty() {
-            return false;
-        }
-        let framed = |entry: &Bytes| FRAME_PREFIX_BYTES + entry.len();
-        let mut bytes: usize = found.entries.iter().map(framed).sum();
-        let room = self.outbox.room(bytes);
-        while bytes > room && found.entries.len() > 1 {
-            bytes -= found.entries.pop().as_ref().map_or(0, framed);
-        }
-        respond(request, Status::Ok, found, &mut self.outbox.bytes);
-        found.entries.clear();
-        true
+        (!found.entries.is_empty()).then(|| answer(&mut self.outbox, request, Status::Ok, found))
     }
 
     /// Does all that can be done without waiting.
     pub fn advance(&mut self) {
         self.acks.release(&self.service.store, &mut self.outbox.bytes);
         while self.performing < MAX_PERFORMING
-            && !self.outbox.is_full()
+            && self.outbox.takes_entries()
             && let Some(lane) = self.runnable.pop_front()
         {
             self.serve(lane);
@@ -280,32 +272,30 @@ impl Requests {
 
     fn serve(&mut self, lane: Lane) {
         while let Some(frame) = self.lanes.front(lane) {
-            if self.outbox.is_full() {
-                return self.runnable.push_back(lane);
+            match self.answer_from_memory(&decoded(&frame)) {
+                Some(true) => self.lanes.pop(lane),
+                Some(false) => return self.runnable.push_back(lane),
+                None => {
+                    self.performing += 1;
+                    let service = self.service.clone();
+                    return self.waits.push(Box::pin(async move {
+                        let mut found = Found::default();
+                        let outcome = service.perform(&decoded(&frame), &mut found).await;
+                        Woken::Performed(lane, outcome.err().unwrap_or(Status::Ok), found)
+                    }));
+                }
             }
-            if !self.answer_from_memory(&decoded(&frame)) {
-                self.performing += 1;
-                let service = self.service.clone();
-                return self.waits.push(Box::pin(async move {
-                    let mut found = Found::default();
-                    let outcome =
-                        service.perform(&decoded(&frame), WAITED_REPLY_BYTES, &mut found).await;
-                    Woken::Performed(lane, outcome.err().unwrap_or(Status::Ok), found)
-                }));
-            }
-            self.lanes.pop(lane);
         }
     }
 
     pub fn wake(&mut self, woken: Woken) {
         match woken {
             Woken::Gate(ledger, gate) => self.release_adds(ledger, gate),
-            Woken::Performed(lane, status, found) => {
+            Woken::Performed(lane, status, mut found) => {
                 self.performing -= 1;
+                let frame = self.lanes.front(lane).expect("it stays first until answered");
                 // Entries are not held for a peer that is not reading: the request is repeated.
-                if found.entries.is_empty() || !self.outbox.is_full() {
-                    let frame = self.lanes.front(lane).expect("it stays first until answered");
-                    respond(&decoded(&frame), status, &found, &mut self.outbox.bytes);
+                if answer(&mut self.outbox, &decoded(&frame), status, &mut found) {
                     self.lanes.pop(lane);
                 }
                 if self.lanes.has(lane) {
@@ -315,6 +305,22 @@ impl Requests {
             Woken::Poll(frame) => self.park(lane_of(&decoded(&frame).op), &frame),
         }
     }
+}
+
+/// Replies with as many of the entries as there is room for, unless that is none. Either way it
+/// lets go of them.
+fn answer(outbox: &mut Outbox, request: &Request<'_>, status: Status, found: &mut Found) -> bool {
+    let framed = |entry: &Bytes| FRAME_PREFIX_BYTES + entry.len();
+    let mut bytes: usize = found.entries.iter().map(framed).sum();
+    let room = found.entries.first().map_or(Some(0), |first| outbox.room(framed(first), bytes));
+    if let Some(room) = room {
+        while bytes > room {
+            bytes -= found.entries.pop().as_ref().map_or(0, framed);
+        }
+        respond(request, status, found, &mut outbox.bytes);
+    }
+    found.entries.clear();
+    room.is_some()
 }
 
 fn decoded(parked: &[u8]) -> Request<'_> {

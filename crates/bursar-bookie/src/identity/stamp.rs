@@ -4,12 +4,12 @@
 //! number. That keeps a Java bookie from coming up empty on our data and answering "absent".
 
 use std::collections::BTreeSet;
-use std::fmt;
+use std::fmt::Display;
 
 use bursar_protocol::LedgerId;
+use bursar_store::small_file::{self, Fields};
 
-const TITLE: &str = "Bursar data directory";
-const FORMAT: &str = "1";
+const FORMAT: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Stamp {
@@ -18,6 +18,8 @@ pub(super) struct Stamp {
     pub cluster: String,
     /// Random, and the same in all of one bookie's directories and in its cookie.
     pub store: String,
+    /// How often the bookie has started without a directory that it had before.
+    pub losses: u64,
     /// The newest ledger when the store was made. An earlier life of this bookie may have known
     /// any up to it.
     pub floor: Option<LedgerId>,
@@ -29,42 +31,42 @@ pub(super) struct Stamp {
 
 impl Stamp {
     /// The error completes the sentence "The directory ...".
-    pub fn parse(text: &str) -> Result<Self, &'static str> {
-        const DAMAGED: &str = "has a damaged current/VERSION file; restore it";
-        let title = text.lines().next().unwrap_or_default();
-        if title.trim().parse::<u32>().is_ok() {
+    pub fn decode(text: &str) -> Result<Self, &'static str> {
+        const DAMAGED: &str =
+            "has a damaged current/VERSION file; restore it, or empty the directory";
+        if text.lines().next().is_some_and(|title| title.trim().parse::<u32>().is_ok()) {
             return Err("holds an Apache BookKeeper bookie's data, which Bursar does not read; \
                 start Bursar as a new bookie on empty directories, then decommission the old one");
         }
-        let field = |name: &str| {
-            let mut values =
-                text.lines().filter_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-            values.next().map(str::trim).ok_or(DAMAGED)
-        };
-        if field("format")? != FORMAT {
+        let fields = Fields::decode(text).ok_or(DAMAGED)?;
+        if fields.get("format") != Some(FORMAT) {
             return Err("was written by a newer Bursar; upgrade this one");
         }
-        let stamp = Self {
-            bookie: field("bookie")?.into(),
-            cluster: field("cluster")?.into(),
-            store: field("store")?.into(),
-            floor: field("floor")?.parse().ok(),
-            directory: field("directory")?.into(),
-            members: field("members")?.split_whitespace().map(Into::into).collect(),
+        let stamp = || {
+            Some(Self {
+                bookie: fields.get("bookie")?,
+                cluster: fields.get("cluster")?,
+                store: fields.get("store")?,
+                losses: fields.get("losses")?,
+                floor: fields.get("floor"),
+                directory: fields.get("directory")?,
+                members: fields.list("members")?,
+            })
         };
-        if stamp.to_string() == text { Ok(stamp) } else { Err(DAMAGED) }
+        stamp().ok_or(DAMAGED)
     }
-}
 
-impl fmt::Display for Stamp {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { bookie, cluster, store, directory, .. } = self;
-        let floor = self.floor.map_or("none".into(), |floor| floor.to_string());
-        let members = Vec::from_iter(self.members.iter().cloned()).join(" ");
-        let text = format!(
-            "{TITLE}\nformat: {FORMAT}\nbookie: {bookie}\ncluster: {cluster}\nstore: {store}\n\
-             floor: {floor}\ndirectory: {directory}\nmembers: {members}\n"
-        );
-        writeln!(f, "{text}checksum: {:08x}", bursar_protocol::crc32c(text.as_bytes()))
+    pub fn encode(&self) -> String {
+        let fields: [(_, &dyn Display); _] = [
+            ("format", &FORMAT),
+            ("bookie", &self.bookie),
+            ("cluster", &self.cluster),
+            ("store", &self.store),
+            ("losses", &self.losses),
+            ("floor", &small_file::list(self.floor)),
+            ("directory", &self.directory),
+            ("members", &small_file::list(&self.members)),
+        ];
+        small_file::encode("Bursar data directory", &fields)
     }
 }

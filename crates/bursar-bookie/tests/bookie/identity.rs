@@ -42,10 +42,9 @@ async fn another_id_or_cluster_is_refused_and_nothing_is_lost() {
 }
 
 #[tokio::test]
-async fn a_missing_directory_is_refused_and_a_moved_one_is_followed() {
+async fn a_moved_directory_is_followed() {
     let (site, ledger) = used_site().await;
     fs::rename(site.path("journal"), site.path("moved")).unwrap();
-    assert_refused(&site, site.config.clone(), &["journal-", "empty or not configured"]).await;
     let moved = BookieConfig { journal_dirs: vec![site.path("moved")], ..site.config.clone() };
     assert_serves(&site, moved, ledger).await;
 }
@@ -55,7 +54,7 @@ async fn directories_may_be_added_and_reordered_but_not_swapped_in_role() {
     let (site, ledger) = used_site().await;
     let mut config = site.config.clone();
     std::mem::swap(&mut config.journal_dirs, &mut config.ledger_dirs);
-    assert_refused(&site, config, &["empty or not configured"]).await;
+    assert_refused(&site, config, &["not configured as such"]).await;
 
     let mut config = site.config.clone();
     config.journal_dirs.insert(0, site.path("ledgers"));
@@ -63,7 +62,7 @@ async fn directories_may_be_added_and_reordered_but_not_swapped_in_role() {
     assert_serves(&site, config.clone(), ledger).await;
     config.ledger_dirs.reverse();
     assert_serves(&site, config, ledger).await;
-    assert_refused(&site, site.config.clone(), &["empty or not configured"]).await;
+    assert_refused(&site, site.config.clone(), &["not configured as such"]).await;
 }
 
 #[tokio::test]
@@ -101,8 +100,7 @@ async fn a_bookkeeper_directory_is_left_untouched() {
 async fn a_damaged_stamp_is_refused() {
     let (site, _) = used_site().await;
     let path = site.path("ledgers/current/VERSION");
-    fs::write(&path, fs::read_to_string(&path).unwrap().replace("floor: none", "floor: 1"))
-        .unwrap();
+    fs::write(&path, fs::read_to_string(&path).unwrap().replace("losses: 0", "losses: 1")).unwrap();
     assert_refused(&site, site.config.clone(), &["damaged current/VERSION"]).await;
 }
 

@@ -1,5 +1,6 @@
 //! Peers that send or ask for far more than the memory cap.
 
+use bursar_bookie::BookieConfig;
 use bursar_protocol::{Reply, Status};
 use futures::future::join_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -36,11 +37,12 @@ async fn senders_without_a_window_are_slowed_and_none_is_refused() {
     bookie.stop().await;
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_peer_that_stops_reading_holds_up_no_other() {
+/// Returns how many of its 200 replies a peer gets that reads none until another has been served.
+async fn replies_after_a_stall(memory_bytes: usize) -> u64 {
     let site = Site::new().await;
-    let (bookie, ledger) = (site.start().await, site.ledger().await);
-    let mut active = Peer::connect(&bookie).await;
+    let bookie =
+        site.start_with(BookieConfig { memory_bytes, ..site.config.clone() }).await.unwrap();
+    let (mut active, ledger) = (Peer::connect(&bookie).await, site.ledger().await);
     assert_eq!(active.add(ledger, 0, 1 << 20).await, Status::Ok);
 
     let mut stalled = Peer::connect(&bookie).await;
@@ -49,8 +51,33 @@ async fn a_peer_that_stops_reading_holds_up_no_other() {
         assert_eq!(active.add(ledger, entry, 1 << 20).await, Status::Ok);
         assert_eq!(active.call(V2, read(ledger, entry / 2)).await.status(), Status::Ok);
     }
-    for _ in 0..200 {
-        assert_eq!(stalled.receive().await.status(), Status::Ok);
+    let (mut reply, mut replies) = (vec![0; 28 + 32 + (1 << 20)], 0);
+    while replies < 200 && stalled.0.read_exact(&mut reply).await.is_ok() {
+        replies += 1;
+    }
+    bookie.stop().await;
+    replies
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_peer_that_stops_reading_holds_up_no_other() {
+    assert_eq!(replies_after_a_stall(256 << 20).await, 200);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_peer_that_stops_reading_is_cut_off_when_others_need_its_memory() {
+    assert!(replies_after_a_stall(16 << 20).await < 200);
+}
+
+#[tokio::test]
+async fn connections_past_the_limit_are_closed_at_once() {
+    let site = Site::new().await;
+    let config = BookieConfig { max_connections: 2, ..site.config.clone() };
+    let bookie = site.start_with(config).await.unwrap();
+    let mut peers = [Peer::connect(&bookie).await, Peer::connect(&bookie).await];
+    assert_eq!(Peer::connect(&bookie).await.0.read(&mut [0]).await.unwrap(), 0);
+    for peer in &mut peers {
+        assert_eq!(peer.call(V2, read(0, 0)).await.status(), Status::NoLedger);
     }
     bookie.stop().await;
 }

@@ -13,16 +13,18 @@ use bytes::{Buf, BufMut, TryGetError};
 use super::{SegmentId, SegmentName, be_u32, be_u64};
 use crate::blocks::Blocks;
 use crate::disk::{BLOCK_BYTES, File};
-use crate::facts::{Facts, Marks};
-use crate::index::Slot;
+use crate::facts::Facts;
+use crate::index::{Part, SegmentIndex, Slot};
 
 pub const SLOTS_PER_BLOCK: u32 = 255;
 const SLOT_BYTES: usize = 16;
 const PAYLOAD_BYTES: usize = SLOTS_PER_BLOCK as usize * SLOT_BYTES;
+/// A ledger's facts record and its row.
+const ROW_BYTES: u64 = 256;
 const MAGIC: u64 = u64::from_be_bytes(*b"BursarF1");
 
-/// Where one sealed segment indexes one ledger's entries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Where one sealed segment indexes one ledger's entries. It may have none, and only facts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Extent {
     pub segment: SegmentId,
     pub first: EntryId,
@@ -35,6 +37,12 @@ pub struct Extent {
 }
 
 impl Extent {
+    /// At least the bytes that it takes on disk. Entries weigh extra, so that a limit on weight
+    /// also bounds the memory that compacting them takes.
+    pub fn weight(&self) -> u64 {
+        u64::from(self.bytes) + 48 * u64::from(self.count) + ROW_BYTES
+    }
+
     pub fn encode(&self, out: &mut Vec<u8>) {
         [self.segment, self.first, self.last].into_iter().for_each(|value| out.put_u64(value));
         [self.first_slot, self.count, self.bytes].into_iter().for_each(|value| out.put_u32(value));
@@ -56,13 +64,14 @@ impl Extent {
 pub struct Row {
     pub ledger: LedgerId,
     pub facts: Facts,
-    pub extent: Option<Extent>,
+    pub extent: Extent,
 }
 
 /// All that a footer says, but for the slots.
 pub struct Summary {
     pub rows: Vec<Row>,
-    pub marks: Marks,
+    /// The segments that this one was compacted from.
+    pub replaces: Vec<SegmentId>,
 }
 
 /// Gathers a footer, one ledger after another in id order.
@@ -72,40 +81,60 @@ pub struct Builder {
     rows: Vec<Row>,
 }
 
+/// The most that a footer takes.
+pub fn max_bytes(ledgers: usize, entries: usize) -> u64 {
+    ledgers as u64 * ROW_BYTES + (entries * (SLOT_BYTES + 1) + 4 * BLOCK_BYTES) as u64
+}
+
 impl Builder {
-    pub fn add(&mut self, segment: SegmentId, ledger: LedgerId, facts: &Facts, slots: &[Slot]) {
-        let extent = slots.first().zip(slots.last()).map(|(first, last)| Extent {
-            segment,
-            first: first.entry,
-            last: last.entry,
-            first_slot: (self.slots.len() / SLOT_BYTES) as u32,
-            count: slots.len() as u32,
-            bytes: slots.iter().map(|slot| slot.len).sum(),
-        });
-        self.rows.push(Row { ledger, facts: facts.clone(), extent });
-        for slot in slots {
-            let place = u64::from(slot.offset) << 32 | u64::from(slot.len);
-            self.slots.extend_from_slice([slot.entry, place].map(u64::to_be_bytes).as_flattened());
+    pub fn of(segment: SegmentId, index: &SegmentIndex) -> Self {
+        let mut footer = Self::default();
+        for (ledger, part) in index.in_ledger_order() {
+            footer.begin_ledger(segment, ledger, &part.facts);
+            part.slots.iter().for_each(|slot| footer.push(*slot));
         }
+        footer
+    }
+
+    pub fn begin_ledger(&mut self, segment: SegmentId, ledger: LedgerId, facts: &Facts) {
+        let first_slot = (self.slots.len() / SLOT_BYTES) as u32;
+        let extent = Extent { segment, first_slot, ..Extent::default() };
+        self.rows.push(Row { ledger, facts: facts.clone(), extent });
+    }
+
+    #[inline]
+    pub fn push(&mut self, slot: Slot) {
+        let extent = &mut self.rows.last_mut().expect("a ledger was begun").extent;
+        if extent.count == 0 {
+            extent.first = slot.entry;
+        }
+        extent.last = slot.entry;
+        extent.count += 1;
+        extent.bytes += slot.len;
+        let place = u64::from(slot.offset) << 32 | u64::from(slot.len);
+        self.slots.extend_from_slice([slot.entry, place].map(u64::to_be_bytes).as_flattened());
     }
 
     /// The footer's blocks, to be written at `offset`.
-    pub fn finish(mut self, segment: SegmentName, offset: u32, marks: Marks) -> (Blocks, Summary) {
+    pub fn finish(
+        mut self,
+        segment: SegmentName,
+        offset: u32,
+        replaces: Vec<SegmentId>,
+    ) -> (Blocks, Summary) {
         let first_block = offset / BLOCK_BYTES as u32;
         let mut table = Vec::new();
         for row in &mut self.rows {
+            row.extent.first_slot += first_block * SLOTS_PER_BLOCK;
             row.facts.encode(row.ledger, &mut table);
-            table.put_u8(row.extent.is_some().into());
-            if let Some(extent) = &mut row.extent {
-                extent.first_slot += first_block * SLOTS_PER_BLOCK;
-                extent.encode(&mut table);
-            }
+            row.extent.encode(&mut table);
         }
         let mut trailer = Vec::new();
         trailer.put_u64(MAGIC);
-        trailer.put_u32(offset);
         trailer.put_u32(table.len() as u32);
-        marks.encode(&mut trailer);
+        trailer.put_u32(replaces.len() as u32);
+        replaces.iter().for_each(|id| trailer.put_u64(*id));
+        assert!(trailer.len() <= PAYLOAD_BYTES, "a trailer is one block");
 
         let sections = [&self.slots, &table, &trailer];
         let blocks: usize = sections.iter().map(|bytes| bytes.len().div_ceil(PAYLOAD_BYTES)).sum();
@@ -120,7 +149,7 @@ impl Builder {
             let crc = crc32c(&out[start..]);
             out.extend(&crc.to_be_bytes());
         }
-        (out, Summary { rows: self.rows, marks })
+        (out, Summary { rows: self.rows, replaces })
     }
 }
 
@@ -139,35 +168,51 @@ pub fn slot(block: &[u8], slot: u32) -> Slot {
     Slot { entry: be_u64(block, at), offset: be_u32(block, at + 8), len: be_u32(block, at + 12) }
 }
 
+/// The payloads of `count` blocks, joined.
+async fn read_blocks(file: &dyn File, salt: u64, first: u32, count: u32) -> io::Result<Vec<u8>> {
+    let offset = u64::from(first) * BLOCK_BYTES as u64;
+    let blocks = file.read_at(offset, count as usize * BLOCK_BYTES).await?;
+    let mut blocks = blocks.chunks(BLOCK_BYTES);
+    let mut payloads = Vec::new();
+    for number in first..first + count {
+        payloads.extend(check_block(blocks.next().unwrap_or_default(), salt, number)?);
+    }
+    Ok(payloads)
+}
+
+/// Damage is `InvalidData`.
 pub async fn read_summary(file: &dyn File, salt: u64) -> io::Result<Summary> {
-    let read = async |first: u32, count: u32| {
-        let offset = u64::from(first) * BLOCK_BYTES as u64;
-        let blocks = file.read_at(offset, count as usize * BLOCK_BYTES).await?;
-        let mut blocks = blocks.chunks(BLOCK_BYTES);
-        let mut payloads = Vec::new();
-        for number in first..first + count {
-            payloads.extend(check_block(blocks.next().unwrap_or_default(), salt, number)?);
-        }
-        io::Result::Ok(payloads)
-    };
     let last = (file.size().await? / BLOCK_BYTES as u64).saturating_sub(1) as u32;
-    let trailer = read(last, 1).await?;
+    let trailer = read_blocks(file, salt, last, 1).await?;
     if be_u64(&trailer, 0) != MAGIC {
         return Err(damaged(last));
     }
-    let table_len = be_u32(&trailer, 12) as usize;
-    let marks = Marks::decode(&mut &trailer[16..])?;
+    let table_len = be_u32(&trailer, 8) as usize;
+    let replaces = trailer[16..].chunks_exact(8).take(be_u32(&trailer, 12) as usize);
     let count = table_len.div_ceil(PAYLOAD_BYTES) as u32;
-    let table = read(last.checked_sub(count).ok_or_else(|| damaged(last))?, count).await?;
+    let first = last.checked_sub(count).ok_or_else(|| damaged(last))?;
+    let table = read_blocks(file, salt, first, count).await?;
 
     let mut input = &table[..table_len];
     let mut rows = Vec::new();
     while !input.is_empty() {
         let (ledger, facts) = Facts::decode(&mut input)?;
-        let extent = (input.try_get_u8()? != 0).then(|| Extent::decode(&mut input)).transpose()?;
-        rows.push(Row { ledger, facts, extent });
+        rows.push(Row { ledger, facts, extent: Extent::decode(&mut input)? });
     }
-    Ok(Summary { rows, marks })
+    Ok(Summary { rows, replaces: replaces.map(|id| be_u64(id, 0)).collect() })
+}
+
+/// Damage is `InvalidData`.
+pub async fn read_index(file: &dyn File, salt: u64) -> io::Result<SegmentIndex> {
+    let rows = read_summary(file, salt).await?.rows;
+    let first_block = rows.first().map_or(0, |row| row.extent.first_slot / SLOTS_PER_BLOCK);
+    let count: u32 = rows.iter().map(|row| row.extent.count).sum();
+    let slots = read_blocks(file, salt, first_block, count.div_ceil(SLOTS_PER_BLOCK)).await?;
+    let mut slots = slots.chunks_exact(SLOT_BYTES).map(|bytes| slot(bytes, 0));
+    let parts = rows.into_iter().map(|Row { ledger, facts, extent }| {
+        (ledger, Part { facts, slots: slots.by_ref().take(extent.count as usize).collect() })
+    });
+    Ok(SegmentIndex { parts: parts.collect(), ..SegmentIndex::default() })
 }
 
 fn damaged(block: u32) -> io::Error {

@@ -40,6 +40,11 @@ impl SegmentName {
     }
 }
 
+/// The segment in which an incarnation began.
+pub fn born_in(incarnation: u64) -> SegmentId {
+    incarnation >> 24
+}
+
 pub const SCRATCH_SUFFIX: &str = ".scratch";
 
 fn be_u32(bytes: &[u8], at: usize) -> u32 {

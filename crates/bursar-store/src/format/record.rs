@@ -70,6 +70,19 @@ pub fn write(out: &mut Blocks, salt: u64, kind: Kind, crc: u32, body: &[u8]) {
     out.extend(body);
 }
 
+/// Seals an entry's record for another segment. Its checksum is never computed afresh.
+#[inline]
+pub fn copy_entry(out: &mut Blocks, salt: u64, record: &[u8]) {
+    write(out, salt, Kind::Entry, be_u32(record, 4), &record[HEADER_BYTES..]);
+}
+
+/// Stands in for an entry that has rotted, so that reading it stays an error and not a miss.
+pub fn rotten_entry(ledger: LedgerId, entry: EntryId) -> Vec<u8> {
+    let ids = [ledger, entry].map(u64::to_be_bytes);
+    let header = [0, !crc32c(ids.as_flattened()), 0].map(u32::to_be_bytes);
+    [header.as_flattened(), ids.as_flattened()].concat()
+}
+
 pub fn write_facts(out: &mut Blocks, salt: u64, ledger: LedgerId, facts: &Facts) {
     let mut body = Vec::with_capacity(128);
     facts.encode(ledger, &mut body);

@@ -1,4 +1,4 @@
-//! Rebuilds the index of a segment that has no footer, after a stop or a crash.
+//! Rebuilds the index of a segment that has no footer yet, or a damaged one.
 //!
 //! | Found | Before the last point known to be synced | After it |
 //! |---|---|---|
@@ -6,18 +6,34 @@
 //! | An entry with a bad CRC | Indexed, so that reading it is an error | Torn: dropped |
 //! | Anything else unreadable | The store is marked damaged | Torn: dropped |
 
+use std::io;
+
 use bursar_protocol::EntryHeader;
 
 use super::record::{self, Kind, Record};
 use super::{SegmentName, batch};
-use crate::disk::BLOCK_BYTES;
+use crate::disk::{BLOCK_BYTES, File};
 use crate::facts::Facts;
 use crate::index::{SegmentIndex, Slot};
 
-/// A segment's index, and where its batches end.
-pub fn scan(bytes: &[u8], segment: SegmentName) -> (SegmentIndex, u32) {
+/// What is known of a segment's last batch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tail {
+    MayBeTorn,
+    Synced,
+}
+
+/// A segment's index, and where its batches end. Blocks.
+pub async fn scan(
+    file: &dyn File,
+    segment: SegmentName,
+    tail: Tail,
+) -> io::Result<(SegmentIndex, u32)> {
+    let size = file.size().await? as usize;
+    let bytes = &file.read_at(0, size.next_multiple_of(BLOCK_BYTES)).await?;
     let headers = find_batches(bytes, segment);
-    let synced = headers.iter().map(|header| header.synced_bytes as usize).max().unwrap_or(0);
+    let proven = headers.iter().map(|header| header.synced_bytes as usize).max().unwrap_or(0);
+    let synced = if tail == Tail::Synced { size } else { proven };
     let mut scan = Scan { index: SegmentIndex::default(), bytes, salt: segment.salt, synced };
     let mut end = 0;
     for header in headers {
@@ -28,8 +44,12 @@ pub fn scan(bytes: &[u8], segment: SegmentName) -> (SegmentIndex, u32) {
         scan.records(start + batch::HEADER_BYTES, records_end);
         end = records_end.next_multiple_of(BLOCK_BYTES);
     }
-    scan.index.sort();
-    (scan.index, end as u32)
+    if tail == Tail::Synced {
+        // The last batch may have lost its header too.
+        scan.records(end, bytes.len());
+    }
+    scan.index.sort(synced as u32);
+    Ok((scan.index, end as u32))
 }
 
 fn find_batches(bytes: &[u8], segment: SegmentName) -> Vec<batch::Header> {

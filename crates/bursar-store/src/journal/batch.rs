@@ -7,7 +7,7 @@ use crate::facts::Facts;
 use crate::format::record::{self, Kind};
 use crate::format::{SegmentName, batch};
 use crate::index::{SegmentIndex, Slot};
-use crate::sealer::LONG_RUN_BYTES;
+use crate::upkeep::sealer::LONG_RUN_BYTES;
 
 /// The records of one incarnation of one ledger.
 pub(super) struct Group {
@@ -86,14 +86,13 @@ impl Batch {
         self.sort_slots_by_group();
         let len = self.buffer.len();
         let runs = self.records.chunk_by(|a, b| a.0 == b.0).count();
-        let mut blocks = if runs >= 2 * self.groups.len() && len / runs < LONG_RUN_BYTES {
+        let mut blocks = if runs >= 2 * self.groups.len() && len < runs * LONG_RUN_BYTES {
             let mut grouped = batch::begin(len);
             for slot in &mut self.slots {
                 let record = &self.buffer[slot.offset as usize..slot.end() as usize];
                 slot.offset = grouped.len() as u32;
                 grouped.extend(record);
             }
-            self.buffer.resize(batch::HEADER_BYTES);
             grouped
         } else {
             std::mem::replace(&mut self.buffer, batch::begin(len + len / 2))
@@ -134,8 +133,15 @@ impl Batch {
         }
     }
 
+    pub fn drops(&self) -> impl Iterator<Item = (LedgerId, &Facts)> {
+        let facts =
+            self.groups.iter().filter_map(|group| Some((group.ledger, group.facts.as_deref()?)));
+        facts.filter(|(_, facts)| facts.dropped)
+    }
+
     /// Keeps the allocations for a later batch.
     pub fn clear(&mut self) {
+        self.buffer.resize(batch::HEADER_BYTES);
         self.groups.clear();
         self.records.clear();
     }

@@ -6,11 +6,14 @@ mod staging;
 pub(crate) mod supply;
 pub(crate) mod writer;
 
+use std::ops::RangeInclusive;
+
 use bursar_protocol::{LedgerId, MasterKey, Status};
 use bursar_runtime::Watched;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
+use self::batch::Batch;
 use self::staging::Staging;
 pub use self::staging::{Entry, Loaded, NotStaged};
 use crate::config::Sizes;
@@ -26,13 +29,17 @@ pub struct Ticket {
 #[derive(Default)]
 struct Progress {
     synced: u64,
+    /// Batches that a failed write took with it.
+    lost: Vec<RangeInclusive<u64>>,
     /// No later batch will ever be synced.
     ended: bool,
 }
 
 impl Progress {
     fn outcome(&self, ticket: Ticket) -> Option<Result<(), Status>> {
-        if ticket.batch <= self.synced {
+        if self.lost.iter().any(|lost| lost.contains(&ticket.batch)) {
+            Some(Err(Status::Io))
+        } else if ticket.batch <= self.synced {
             Some(Ok(()))
         } else {
             self.ended.then_some(Err(Status::Io))
@@ -82,6 +89,31 @@ impl Journal {
 
     pub async fn taken(&self, ticket: Ticket) {
         self.taken.wait_for(|&taken| (taken >= ticket.batch).then_some(())).await;
+    }
+
+    /// Has the writer look at its directory.
+    pub fn nudge(&self) {
+        self.staged.notify_one();
+    }
+
+    /// Fails all that is not synced, and refuses records until `resume`. False if the journal
+    /// cannot go on: a drop that may or may not be on disk would end whatever came after it.
+    fn abandon(&self, in_hand: &mut Batch) -> bool {
+        let mut staging = self.staging.lock();
+        let may_go_on = in_hand.drops().chain(staging.open.drops()).next().is_none();
+        in_hand.clear();
+        let last_lost = staging.abandon();
+        drop(staging);
+        self.progress.update(|progress| {
+            progress.lost.push(progress.synced + 1..=last_lost);
+            progress.synced = last_lost + 1;
+        });
+        self.taken.update(|taken| *taken = last_lost.max(*taken));
+        may_go_on
+    }
+
+    fn resume(&self, segment: SegmentName) {
+        self.staging.lock().resume(segment);
     }
 
     /// Refuses further records. The writer ends once it has synced those it has.

@@ -1,16 +1,19 @@
 //! Keeps a journal's next file ready, so that a roll costs the writer nothing.
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-use bursar_runtime::{Env, Watched};
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use crate::blocks::Blocks;
-use crate::disk::{BLOCK_BYTES, Disk, File};
+use crate::disk::{BLOCK_BYTES, File};
 use crate::error::{At, DiskError};
 use crate::format::SegmentName;
+use crate::space::{Claim, RETRY, Role};
+use crate::store::Shared;
+use crate::upkeep::unless_full;
 
 /// A journal's segments that are ready, open or waiting to be sealed. Past it, senders wait.
 const MAX_SEGMENTS: usize = 5;
@@ -20,6 +23,7 @@ const ZEROING_BYTES: usize = 256 << 10;
 /// A segment's file in a journal directory.
 pub(crate) struct JournalFile {
     pub name: SegmentName,
+    pub dir: usize,
     pub file: Arc<dyn File>,
     /// Its blocks have been written before, so a sync need not record their allocation.
     pub seasoned: bool,
@@ -28,106 +32,172 @@ pub(crate) struct JournalFile {
 }
 
 impl JournalFile {
-    pub fn path(&self) -> PathBuf {
-        self.supply.dir.join(self.name.file_name())
+    pub fn path(&self, shared: &Shared) -> PathBuf {
+        shared.space.path(self.dir).join(self.name.file_name())
     }
 
-    /// Reuses or removes the file of a segment that has a durable copy elsewhere.
-    pub async fn recycle(mut self, written_bytes: usize) -> Result<(), DiskError> {
-        let (path, supply) = (self.path(), &self.supply);
-        let has_readers = Arc::get_mut(&mut self.file).is_none();
-        let seasoned = self.seasoned || written_bytes >= supply.segment_bytes;
-        if has_readers || !seasoned || supply.stock.read(|stock| stock.spares.len()) >= MAX_SPARES {
-            return supply.disk.remove(&path).await.at(&path);
+    /// Reuses or removes the file of a segment that has a durable copy elsewhere. Failing both,
+    /// the next start removes it.
+    pub async fn recycle(mut self, shared: &Shared, written_bytes: usize) {
+        let (path, space) = (self.path(shared), &shared.space);
+        let is_wanted = Arc::get_mut(&mut self.file).is_some()
+            && (self.seasoned || written_bytes >= shared.sizes.segment_bytes)
+            && self.dir == self.supply.home
+            && space.is_usable(self.dir)
+            && !space.full.read(|full| *full)
+            && self.supply.stock.lock().spares.len() < MAX_SPARES;
+        let spare = space.path(self.dir).join(self.name.scratch_name());
+        if is_wanted && shared.disk.rename(&path, &spare).await.is_ok() {
+            self.supply.stock.lock().spares.push((spare, self.file));
+        } else if let Err(error) = shared.disk.remove(&path).await.at(&path) {
+            tracing::warn!(%error, "cannot remove a journal file");
         }
-        let spare = supply.dir.join(self.name.scratch_name());
-        supply.disk.rename(&path, &spare).await.at(&path)?;
-        supply.stock.update(|stock| stock.spares.push((spare, self.file)));
-        Ok(())
     }
 }
 
 #[derive(Default)]
 struct Stock {
+    /// All in the home directory.
     spares: Vec<(PathBuf, Arc<dyn File>)>,
     small_batches: bool,
 }
 
+/// Every `async` method blocks.
 pub(crate) struct Supply {
-    pub dir: PathBuf,
-    disk: Arc<dyn Disk>,
-    env: Env,
-    segment_bytes: usize,
-    last_id: Arc<AtomicU64>,
+    /// The journal's own directory. It borrows another if this one fails or is retired.
+    home: usize,
     places: Arc<Semaphore>,
-    stock: Watched<Stock>,
+    stock: Mutex<Stock>,
 }
 
 impl Supply {
-    pub fn new(
-        dir: PathBuf,
-        disk: Arc<dyn Disk>,
-        env: Env,
-        segment_bytes: usize,
-        last_id: Arc<AtomicU64>,
-    ) -> Arc<Self> {
-        let places = Arc::new(Semaphore::new(MAX_SEGMENTS));
-        Arc::new(Self { dir, disk, env, segment_bytes, last_id, places, stock: Watched::default() })
+    pub fn new(home: usize) -> Arc<Self> {
+        Arc::new(Self {
+            home,
+            places: Arc::new(Semaphore::new(MAX_SEGMENTS)),
+            stock: Mutex::default(),
+        })
     }
 
-    /// Wraps a file found at start. It counts towards the backlog, but leaves a place for the
-    /// open segment.
+    /// Wraps a file found at start. It counts towards the backlog, but leaves places for the open
+    /// segment and the next.
     pub fn adopt(self: &Arc<Self>, name: SegmentName, file: Arc<dyn File>) -> JournalFile {
         let place = self.places.clone().try_acquire_owned().ok();
-        let _place = place.filter(|_| self.places.available_permits() > 0);
-        JournalFile { name, file, seasoned: false, supply: self.clone(), _place }
+        let _place = place.filter(|_| self.places.available_permits() >= 2);
+        JournalFile { name, dir: self.home, file, seasoned: false, supply: self.clone(), _place }
     }
 
     /// Says whether syncs are small enough for seasoned files to be worth writing twice.
     pub fn set_small_batches(&self, small: bool) {
-        self.stock.update(|stock| stock.small_batches = small);
+        self.stock.lock().small_batches = small;
     }
 
-    /// A file whose name is durable.
-    pub async fn prepare(self: &Arc<Self>) -> Result<JournalFile, DiskError> {
-        let place = self.places.clone().acquire_owned().await.expect("never closed");
-        let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
-        let name = SegmentName { id, salt: self.env.random() };
-        let path = self.dir.join(name.file_name());
-        let (spare, season) = self.stock.update(|stock| (stock.spares.pop(), stock.small_batches));
-        let seasoned = season || spare.is_some();
-        let file = match spare {
-            Some((spare, file)) => self.disk.rename(&spare, &path).await.map(|()| file),
-            None => self.create(&path, season).await,
-        };
-        let file = file.at(&path)?;
-        self.disk.sync_dir(&self.dir).await.at(&self.dir)?;
-        Ok(JournalFile { name, file, seasoned, supply: self.clone(), _place: Some(place) })
-    }
-
-    async fn create(&self, path: &std::path::Path, season: bool) -> std::io::Result<Arc<dyn File>> {
-        let file = self.disk.create(path).await?;
-        let len = self.segment_bytes.next_multiple_of(BLOCK_BYTES);
-        file.reserve(len as u64).await?;
-        if season {
-            let zeros = Blocks::zeroed(ZEROING_BYTES);
-            for at in (0..len).step_by(ZEROING_BYTES) {
-                file.write_at(at as u64, &zeros[..ZEROING_BYTES.min(len - at)]).await?;
-            }
-        }
-        file.sync().await?;
-        Ok(file)
+    /// A journal's first file. On a full disk it is left to grow as it is written.
+    pub async fn first(
+        self: &Arc<Self>,
+        shared: &Shared,
+        name: SegmentName,
+    ) -> Result<JournalFile, DiskError> {
+        let has_room = shared.space.make_room(self.home, file_bytes(shared), Claim::Ordinary).await;
+        let path = shared.space.path(self.home).join(name.file_name());
+        let len = if has_room { file_bytes(shared) } else { BLOCK_BYTES as u64 };
+        let file = create(shared, &path, len, false).await.at(&path)?;
+        enrol(shared, self.home, name).await?;
+        let _place = self.places.clone().try_acquire_owned().ok();
+        Ok(JournalFile { _place, ..self.adopt(name, file) })
     }
 
     /// Prepares each file that the writer asks for. An idle journal asks for none.
     pub async fn run(
         self: Arc<Self>,
+        shared: Arc<Shared>,
         mut orders: mpsc::UnboundedReceiver<()>,
         ready: mpsc::UnboundedSender<JournalFile>,
     ) -> Result<(), DiskError> {
         while orders.recv().await.is_some() {
-            let _ = ready.send(self.prepare().await?);
+            shared.space.check_any(Role::Journal)?;
+            let _place = self.places.clone().acquire_owned().await.ok();
+            let file = loop {
+                match self.prepare(&shared).await? {
+                    Some(file) => break file,
+                    None => tokio::time::sleep(RETRY).await,
+                }
+            };
+            let _ = ready.send(JournalFile { _place, ..file });
         }
         Ok(())
     }
+
+    /// `None` if no directory can take a file now.
+    async fn prepare(self: &Arc<Self>, shared: &Shared) -> Result<Option<JournalFile>, DiskError> {
+        let space = &shared.space;
+        space.measure().await;
+        let mut dirs = space.by_free_space(Role::Journal).await;
+        dirs.sort_by_key(|(dir, _)| *dir != self.home);
+        if !space.is_usable(self.home) {
+            let spares = std::mem::take(&mut self.stock.lock().spares);
+            for (spare, _) in spares {
+                let _ = shared.disk.remove(&spare).await;
+            }
+        }
+        for (dir, _chosen) in dirs {
+            let name = shared.new_segment_name();
+            let path = space.path(dir).join(name.file_name());
+            let (spare, season) = {
+                let mut stock = self.stock.lock();
+                (stock.spares.pop_if(|_| dir == self.home), stock.small_batches)
+            };
+            let seasoned = season || spare.is_some();
+            let file = match spare {
+                Some((spare, file)) => shared.disk.rename(&spare, &path).await.map(|()| file),
+                None if space.make_room(dir, file_bytes(shared), Claim::Ordinary).await => {
+                    create(shared, &path, file_bytes(shared), season).await
+                }
+                None => continue,
+            };
+            match file.at(&path) {
+                Ok(file) if unless_full(enrol(shared, dir, name).await)?.is_some() => {
+                    let supply = self.clone();
+                    return Ok(Some(JournalFile {
+                        name,
+                        dir,
+                        file,
+                        seasoned,
+                        supply,
+                        _place: None,
+                    }));
+                }
+                Ok(_) => shared.manifest.update(|manifest| _ = manifest.unlisted.remove(&name.id)),
+                Err(error) => space.blame(dir, &error),
+            }
+            let _ = shared.disk.remove(&path).await;
+        }
+        space.check_any(Role::Journal).map(|()| None)
+    }
+}
+
+/// Room for the batch that takes a segment past its size, too.
+fn file_bytes(shared: &Shared) -> u64 {
+    (shared.sizes.segment_bytes + shared.sizes.batch_bytes).next_multiple_of(BLOCK_BYTES) as u64
+}
+
+async fn create(shared: &Shared, path: &Path, len: u64, season: bool) -> io::Result<Arc<dyn File>> {
+    let file = shared.disk.create(path).await?;
+    file.reserve(len).await?;
+    if season {
+        let zeros = Blocks::zeroed(ZEROING_BYTES);
+        for at in (0..len).step_by(ZEROING_BYTES) {
+            file.write_at(at, &zeros[..ZEROING_BYTES.min((len - at) as usize)]).await?;
+        }
+    }
+    file.sync().await?;
+    Ok(file)
+}
+
+/// Makes a file's name durable, and then the fact that it must exist.
+async fn enrol(shared: &Shared, dir: usize, name: SegmentName) -> Result<(), DiskError> {
+    let path = shared.space.path(dir);
+    shared.disk.sync_dir(path).await.at(path)?;
+    shared.manifest.update(|manifest| manifest.unlisted.insert(name.id));
+    shared.save_manifest().await
 }

@@ -12,8 +12,9 @@ use crate::error::{At, DiskError};
 use crate::format::batch;
 use crate::index::SegmentIndex;
 use crate::recent::Chunk;
-use crate::sealer::Closed;
+use crate::space::Role;
 use crate::store::Shared;
+use crate::upkeep::sealer::Closed;
 
 /// After this long without records, an empty batch proves that the last one was synced.
 const IDLE: Duration = Duration::from_millis(50);
@@ -22,14 +23,20 @@ const SMALL_BATCH_BYTES: usize = 256 << 10;
 /// How many batches show what a segment's load is like.
 const SAMPLE_BATCHES: usize = 256;
 
+/// A writer's ends of the channels to its supply and to the sealer.
+pub(crate) struct Channels {
+    pub orders: mpsc::UnboundedSender<()>,
+    pub ready: mpsc::UnboundedReceiver<JournalFile>,
+    pub closed: mpsc::UnboundedSender<Closed>,
+}
+
 pub(crate) struct Writer {
     shared: Arc<Shared>,
     number: usize,
     current: Segment,
     next: Option<JournalFile>,
-    orders: mpsc::UnboundedSender<()>,
-    ready: mpsc::UnboundedReceiver<JournalFile>,
-    closed: mpsc::UnboundedSender<Closed>,
+    next_is_ordered: bool,
+    channels: Channels,
 }
 
 struct Segment {
@@ -37,74 +44,105 @@ struct Segment {
     len: usize,
     index_bytes: usize,
     batches: usize,
-    next_is_ordered: bool,
     /// No later batch says that the last one with records was synced.
     unproven: bool,
 }
 
 impl Segment {
     fn begin(file: JournalFile, shared: &Shared) -> Self {
-        shared.recent.write().insert(file.name.id, file.file.clone(), SegmentIndex::default());
-        Self { file, len: 0, index_bytes: 0, batches: 0, next_is_ordered: false, unproven: false }
+        shared.recent.write().insert(file.name.id, file.file.clone(), SegmentIndex::default(), 0);
+        Self { file, len: 0, index_bytes: 0, batches: 0, unproven: false }
+    }
+
+    fn close(self) -> Closed {
+        Closed { file: self.file, len: self.len as u32, replayed: false }
     }
 
     fn has_small_batches(&self) -> bool {
         self.batches >= SAMPLE_BATCHES && self.len / self.batches < SMALL_BATCH_BYTES
     }
 
-    async fn append(&mut self, blocks: &[u8]) -> Result<(), DiskError> {
+    async fn append(&mut self, blocks: &[u8], shared: &Shared) -> Result<(), DiskError> {
+        shared.space.check(self.file.dir)?;
         let file = &self.file.file;
         let outcome = async {
             file.write_at(self.len as u64, blocks).await?;
             file.sync().await
         };
         // The path is built only on failure.
-        outcome.await.or_else(|error| Err(error).at(&self.file.path()))?;
+        outcome.await.or_else(|error| Err(error).at(&self.file.path(shared)))?;
         self.len += blocks.len();
         Ok(())
     }
 
-    async fn prove_synced(&mut self) -> Result<(), DiskError> {
+    async fn prove_synced(&mut self, shared: &Shared) -> Result<(), DiskError> {
         if std::mem::take(&mut self.unproven) {
             let mut empty = batch::begin(0);
             batch::finish(&mut empty, self.file.name, self.len as u32, self.len as u32);
-            self.append(&empty).await?;
+            self.append(&empty, shared).await?;
         }
         Ok(())
     }
 }
 
 impl Writer {
-    pub fn new(
-        shared: Arc<Shared>,
-        number: usize,
-        first: JournalFile,
-        orders: mpsc::UnboundedSender<()>,
-        ready: mpsc::UnboundedReceiver<JournalFile>,
-        closed: mpsc::UnboundedSender<Closed>,
-    ) -> Self {
+    pub fn new(shared: Arc<Shared>, number: usize, first: JournalFile, channels: Channels) -> Self {
         let current = Segment::begin(first, &shared);
-        Self { shared, number, current, next: None, orders, ready, closed }
+        Self { shared, number, current, next: None, next_is_ordered: false, channels }
     }
 
     pub async fn run(mut self) -> Result<(), DiskError> {
         let shared = self.shared.clone();
         let journal = &shared.journals[self.number];
         let mut batch = Batch::new(0, self.current.file.name);
-        while self.wait_for_records(journal).await? && self.secure_next_file().await {
-            let next = self.take(journal, &mut batch);
-            self.commit(journal, &mut batch).await?;
-            if let Some(next) = next {
-                self.current.prove_synced().await?;
-                let old = std::mem::replace(&mut self.current, Segment::begin(next, &shared));
-                let _ = self.closed.send(Closed { file: old.file, len: old.len as u32 });
+        while let Err(error) = self.write(journal, &mut batch).await {
+            shared.space.blame(self.current.file.dir, &error);
+            shared.space.check_any(Role::Journal)?;
+            if !journal.abandon(&mut batch) || !self.secure_next_file(true).await {
+                return Err(error);
             }
+            let next = self.next.take().expect("it was secured");
+            let name = next.name;
+            self.roll(next);
+            journal.resume(name);
         }
-        self.current.prove_synced().await
+        Ok(())
+    }
+
+    /// Ends when the journal is closed and drained, or its file can take no more.
+    async fn write(&mut self, journal: &Journal, batch: &mut Batch) -> Result<(), DiskError> {
+        while self.wait_for_work(journal).await? {
+            let must_roll = self.fill(0, 0) >= 1.0 || self.must_leave();
+            if !self.secure_next_file(must_roll).await {
+                break;
+            }
+            let next = self.take(journal, batch, must_roll);
+            let mut outcome = self.commit(journal, batch).await;
+            if next.is_some() && outcome.is_ok() {
+                outcome = self.current.prove_synced(&self.shared).await;
+            }
+            match (next, &outcome) {
+                (Some(next), Ok(())) => self.roll(next),
+                (Some(next), Err(_)) => self.next = Some(next),
+                (None, _) => {}
+            }
+            outcome?;
+        }
+        self.current.prove_synced(&self.shared).await
+    }
+
+    fn roll(&mut self, next: JournalFile) {
+        let old = std::mem::replace(&mut self.current, Segment::begin(next, &self.shared));
+        let _ = self.channels.closed.send(old.close());
+        self.next_is_ordered = false;
+    }
+
+    fn must_leave(&self) -> bool {
+        !self.shared.space.is_usable(self.current.file.dir)
     }
 
     /// False once the journal is closed and drained.
-    async fn wait_for_records(&mut self, journal: &Journal) -> Result<bool, DiskError> {
+    async fn wait_for_work(&mut self, journal: &Journal) -> Result<bool, DiskError> {
         loop {
             let (empty, closed) = {
                 let staging = journal.staging.lock();
@@ -113,29 +151,39 @@ impl Writer {
             if !empty || closed {
                 return Ok(!empty);
             }
+            self.secure_next_file(false).await;
+            if self.must_leave() {
+                return Ok(true);
+            }
             if !self.current.unproven {
                 journal.staged.notified().await;
             } else if tokio::time::timeout(IDLE, journal.staged.notified()).await.is_err() {
-                self.current.prove_synced().await?;
+                self.current.prove_synced(&self.shared).await?;
             }
         }
     }
 
-    /// Orders the next file in good time, and waits for it if this one is full. That wait is
+    /// Orders the next file in good time, and waits for it if it is `needed` now. That wait is
     /// what slows senders when sealing falls behind. False if the supply has failed.
-    async fn secure_next_file(&mut self) -> bool {
-        let fill = self.fill(0, 0);
-        let segment = &mut self.current;
-        if !segment.next_is_ordered && (fill >= 0.125 || segment.batches >= SAMPLE_BATCHES) {
-            segment.next_is_ordered = true;
-            segment.file.supply.set_small_batches(segment.has_small_batches());
-            let _ = self.orders.send(());
+    async fn secure_next_file(&mut self, needed: bool) -> bool {
+        loop {
+            let is_time =
+                needed || self.fill(0, 0) >= 0.125 || self.current.batches >= SAMPLE_BATCHES;
+            if is_time && !std::mem::replace(&mut self.next_is_ordered, true) {
+                self.current.file.supply.set_small_batches(self.current.has_small_batches());
+                let _ = self.channels.orders.send(());
+            }
+            if self.next.is_none() {
+                let ready = &mut self.channels.ready;
+                self.next = if needed { ready.recv().await } else { ready.try_recv().ok() };
+            }
+            let Some(stranded) = self.next.take_if(|next| !self.shared.space.is_usable(next.dir))
+            else {
+                return !needed || self.next.is_some();
+            };
+            let _ = self.channels.closed.send(Segment::begin(stranded, &self.shared).close());
+            self.next_is_ordered = false;
         }
-        if self.next.is_none() {
-            self.next =
-                if fill >= 1.0 { self.ready.recv().await } else { self.ready.try_recv().ok() };
-        }
-        fill < 1.0 || self.next.is_some()
     }
 
     /// How full the segment would be with that much more.
@@ -148,10 +196,15 @@ impl Writer {
 
     /// Takes the open batch. Its successor is salted for its segment as it fills, so a roll is
     /// decided here, and returns the file to move to after this batch.
-    fn take(&mut self, journal: &Journal, batch: &mut Batch) -> Option<JournalFile> {
+    fn take(
+        &mut self,
+        journal: &Journal,
+        batch: &mut Batch,
+        must_roll: bool,
+    ) -> Option<JournalFile> {
         let mut staging = journal.staging.lock();
         let index_bytes = staging.open.index_bytes();
-        let full = self.fill(staging.open.bytes(), index_bytes) >= 1.0;
+        let full = must_roll || self.fill(staging.open.bytes(), index_bytes) >= 1.0;
         let wants_seasoned = !self.current.file.seasoned && self.current.has_small_batches();
         let next = self.next.take_if(|next| full || wants_seasoned && next.seasoned);
         staging.rotate(batch, next.as_ref().unwrap_or(&self.current.file).name);
@@ -162,21 +215,22 @@ impl Writer {
     }
 
     async fn commit(&mut self, journal: &Journal, batch: &mut Batch) -> Result<(), DiskError> {
-        let offset = self.current.len as u32;
+        let (shared, offset) = (&self.shared, self.current.len as u32);
+        // A LAC is true whether or not it is synced here, so pollers need not wait for that.
+        shared.watchers.wake(batch.groups.iter().map(|group| group.ledger));
         let blocks = batch.lay_out(offset);
-        self.current.append(&blocks).await?;
+        self.current.append(&blocks, shared).await?;
         self.current.batches += 1;
         self.current.unproven = true;
 
         let chunk = Chunk { offset, weight: blocks.weight(), bytes: blocks.freeze() };
-        batch.index_into(self.shared.recent.write().extend(batch.segment.id, chunk));
-        for group in &batch.groups {
-            if group.facts.as_ref().is_some_and(|facts| facts.dropped) {
-                self.shared.windows.forget(group.ledger);
-            }
+        batch.index_into(shared.recent.write().extend(batch.segment.id, chunk));
+        for (ledger, facts) in batch.drops() {
+            shared.windows.forget(ledger);
+            shared.catalog.note_drop(ledger, facts);
         }
         journal.progress.update(|progress| progress.synced = batch.number);
-        self.shared.watchers.wake(batch.groups.iter().map(|group| group.ledger));
+        shared.watchers.wake(batch.groups.iter().map(|group| group.ledger));
         batch.clear();
         Ok(())
     }

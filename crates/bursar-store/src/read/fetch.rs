@@ -44,12 +44,12 @@ impl Shared {
         ledger: LedgerId,
         choose: impl Fn(&crate::index::Part) -> &[Slot],
     ) -> Result<Located, Status> {
-        let mut copies = Copies::default();
+        let (mut copies, marks) = (Copies::default(), self.marks());
         let facts = {
             let recent = self.recent.read();
             let facts = recent.facts(ledger);
             for (file, part) in recent.unsealed(ledger) {
-                if part.facts.incarnation == facts.incarnation {
+                if facts.covers(&part.facts) {
                     copies
                         .slots
                         .extend(choose(part).iter().map(|slot| (copies.files.len(), *slot)));
@@ -59,11 +59,12 @@ impl Shared {
             facts
         };
         let mut holdings = self.holdings(ledger).await?;
-        holdings.merge(&facts, &[]);
+        holdings.merge(&facts, &[], |_| ());
+        holdings.extents.retain(|extent| extent.count > 0);
         if !holdings.facts.is_live() {
-            return Err(self.miss(Status::NoLedger));
+            return Err(self.miss(marks, &holdings.facts));
         }
-        if holdings.facts.incarnation != facts.incarnation {
+        if !holdings.facts.covers(&facts) {
             copies = Copies::default();
         }
         Ok(Located { holdings, copies })
@@ -73,6 +74,7 @@ impl Shared {
     /// always every copy of `first` itself.
     pub(super) async fn add_sealed_copies(
         self: &Arc<Self>,
+        ledger: LedgerId,
         mut copies: Copies,
         mut extents: Vec<Extent>,
         first: EntryId,
@@ -99,10 +101,13 @@ impl Shared {
                         taken += slot.len as usize;
                         taken < bytes && (total + taken < bytes || extent.first <= first)
                     };
-                    shared.sealed.slots(extent, first, take).await
+                    shared.sealed.slots(ledger, extent, first, take).await
                 };
                 if let Err(error) = outcome.await {
-                    tracing::error!(segment = extent.segment, %error, "cannot read an index");
+                    // A segment that is not found was compacted just now.
+                    if error.kind() != io::ErrorKind::NotFound {
+                        tracing::error!(segment = extent.segment, %error, "cannot read an index");
+                    }
                     copies.incomplete |= extent.first <= first || bytes == usize::MAX;
                 }
                 total += taken;
@@ -121,7 +126,31 @@ impl Shared {
         bytes: usize,
         exact: bool,
     ) -> Result<Arc<Window>, Status> {
-        let epoch = self.windows.epoch();
+        self.despite_compaction(|| self.fetch_once(ledger, first, bytes, exact)).await
+    }
+
+    /// Repeats a read that failed while its segments may have been replaced.
+    pub(super) async fn despite_compaction<T, F>(&self, read: impl Fn() -> F) -> Result<T, Status>
+    where
+        F: Future<Output = Result<T, Status>>,
+    {
+        loop {
+            let retirements = self.catalog.retirements();
+            match read().await {
+                Err(Status::Io) if self.catalog.retirements() != retirements => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn fetch_once(
+        self: &Arc<Self>,
+        ledger: LedgerId,
+        first: EntryId,
+        bytes: usize,
+        exact: bool,
+    ) -> Result<Arc<Window>, Status> {
+        let (epoch, marks) = (self.windows.epoch(), self.marks());
         let _memory = self.reserve_for_reading(bytes).await;
         let Located { holdings, copies } = self
             .locate(ledger, |part| {
@@ -135,10 +164,15 @@ impl Shared {
                 &slots[..wanted.count()]
             })
             .await?;
-        let mut copies = self.add_sealed_copies(copies, holdings.extents, first, bytes).await;
+        let mut copies =
+            self.add_sealed_copies(ledger, copies, holdings.extents, first, bytes).await;
         copies.slots.sort_by_key(|(_, slot)| slot.entry);
         if copies.slots.first().is_none_or(|(_, slot)| exact && slot.entry != first) {
-            return Err(if copies.incomplete { Status::Io } else { self.miss(Status::NoEntry) });
+            return Err(if copies.incomplete {
+                Status::Io
+            } else {
+                self.miss(marks, &holdings.facts)
+            });
         }
 
         let (spans, weight) = plan(&copies, bytes);
@@ -156,6 +190,7 @@ impl Shared {
         let mut entries: Vec<_> = join_all(jobs).await.into_iter().flatten().collect();
         entries.dedup_by_key(|(entry, _)| *entry);
         if entries.first().is_none_or(|(entry, _)| exact && *entry != first) {
+            self.report_rot(ledger, copies.slots[0].1.entry);
             return Err(Status::Io);
         }
         let has_sequel = AtomicBool::new(weight >= bytes);
@@ -230,7 +265,7 @@ async fn read_records(
         {
             entries.push((slot.entry, blocks.slice(from + record::HEADER_BYTES..to)));
         } else {
-            tracing::error!(ledger, entry = slot.entry, "a stored entry is damaged");
+            tracing::debug!(ledger, entry = slot.entry, "a copy of an entry is damaged");
         }
     }
     Ok(())

@@ -105,9 +105,10 @@ impl Store {
 
     /// The highest entry held.
     pub async fn last_entry(&self, ledger: LedgerId) -> Result<EntryId, Status> {
+        let marks = self.marks();
         let located =
             self.0.locate(ledger, |part| &part.slots[part.slots.len().max(1) - 1..]).await?;
-        if self.marks().damaged {
+        if self.0.miss(marks, &located.holdings.facts) == Status::Unknown {
             return Err(Status::Unknown);
         }
         let unsealed = located.copies.slots.iter().map(|(_, slot)| slot.entry);
@@ -117,12 +118,23 @@ impl Store {
 
     /// The ids of the entries held, ascending.
     pub async fn entry_ids(&self, ledger: LedgerId) -> Result<Vec<EntryId>, Status> {
+        let list = || async {
+            let Located { holdings, copies } = self.0.locate(ledger, |part| &part.slots).await?;
+            let copies =
+                self.0.add_sealed_copies(ledger, copies, holdings.extents, 0, usize::MAX).await;
+            let mut ids: Vec<_> = copies.slots.iter().map(|(_, slot)| slot.entry).collect();
+            ids.sort();
+            ids.dedup();
+            if copies.incomplete { Err(Status::Io) } else { Ok(ids) }
+        };
+        self.0.despite_compaction(list).await
+    }
+
+    /// How many copies of a ledger's entries are held. Cheaper than listing them.
+    pub async fn copies(&self, ledger: LedgerId) -> Result<u64, Status> {
         let Located { holdings, copies } = self.0.locate(ledger, |part| &part.slots).await?;
-        let copies = self.0.add_sealed_copies(copies, holdings.extents, 0, usize::MAX).await;
-        let mut ids: Vec<_> = copies.slots.iter().map(|(_, slot)| slot.entry).collect();
-        ids.sort();
-        ids.dedup();
-        if copies.incomplete { Err(Status::Io) } else { Ok(ids) }
+        let sealed: u64 = holdings.extents.iter().map(|extent| u64::from(extent.count)).sum();
+        Ok(sealed + copies.slots.len() as u64)
     }
 
     fn gather(&self, ledger: LedgerId, gather: &mut Gather<'_>) -> Option<EntryId> {

@@ -1,10 +1,12 @@
 //! Bytes that change under a stopped store.
 
 use std::path::Path;
+use std::time::Duration;
 
 use bursar_protocol::Status;
+use bursar_store::Flaw;
 
-use crate::rig::{Open, Site, entry, entry_with};
+use crate::rig::{Open, Site, entry, entry_with, until};
 
 const ENTRIES: u64 = 30;
 const RECORD_HEADER_BYTES: usize = 12;
@@ -112,15 +114,80 @@ async fn a_torn_tail_is_dropped_and_a_segment_inside_a_payload_stays_a_payload()
 }
 
 #[tokio::test]
-async fn a_rotten_index_block_is_never_taken_for_absence() {
-    let site = Site::new(1 << 20);
+async fn a_rotten_footer_block_costs_no_entry() {
+    // The index, the ledger table and the trailer.
+    for blocks_from_end in [3, 2, 1] {
+        let site = Site::new(1 << 20);
+        site.reopen_sealed(filled(&site).await).await.stop().await;
+        let broken = site.sealed_segments().remove(0);
+        change(&broken, |bytes| {
+            let block = bytes.len() - blocks_from_end * 4096;
+            bytes[block + 7] ^= 1;
+        });
+        let open = site.open().await;
+        assert_serves_all_but(&open, ENTRIES, Status::Unknown).await;
+        until(|| !broken.exists()).await;
+        let open = site.reopen_sealed(open).await;
+        assert_serves_all_but(&open, ENTRIES, Status::Unknown).await;
+        open.stop().await;
+    }
+}
+
+#[tokio::test]
+async fn a_missing_file_is_noticed_in_the_journal_and_among_sealed_segments() {
+    for sealed in [false, true] {
+        let site = Site::new(1 << 20);
+        let open = filled(&site).await;
+        if sealed { site.reopen_sealed(open).await } else { open }.stop().await;
+        let segments = if sealed { site.sealed_segments() } else { site.journal_segments() };
+        std::fs::remove_file(&segments[0]).unwrap();
+        let open = site.reopen_sealed(site.open().await).await;
+        assert_eq!(open.read(1, 0).await, Err(Status::Unknown));
+
+        open.store.set_flaw(1, Flaw::Incomplete, true).await.unwrap();
+        open.store.resolve_damage(open.store.marks(), Some(7));
+        let open = site.reopen_sealed(open).await;
+        assert_eq!(open.read(1, 0).await, Err(Status::Unknown));
+        open.stop().await;
+    }
+}
+
+#[tokio::test]
+async fn the_scrub_finds_rot_that_nobody_reads() {
+    let mut site = Site::new(1 << 20);
     site.reopen_sealed(filled(&site).await).await.stop().await;
     change(&site.sealed_segments()[0], |bytes| {
-        let index_block = bytes.len() - 3 * 4096;
-        bytes[index_block + 7] ^= 1;
+        let at = position(bytes, 17) + 100;
+        bytes[at] ^= 1;
     });
+    site.config.scrub_interval = Some(Duration::from_millis(10));
     let open = site.open().await;
-    let outcome = open.read(1, 0).await;
-    assert!(outcome == Err(Status::Io) || outcome == Ok(entry(1, 0, 500)), "{outcome:?}");
+    assert_eq!(open.store.rot().await, [(1, vec![17])].into());
+    open.stop().await;
+}
+
+#[tokio::test]
+async fn a_directory_that_comes_back_is_merged_with_what_was_written_meanwhile() {
+    let mut site = Site::new(1 << 20);
+    site.reopen_sealed(filled(&site).await).await.stop().await;
+    let (dir, away) =
+        (site.config.ledger_dirs[0].clone(), site.config.catalog_dir.with_file_name("away"));
+    std::fs::rename(&dir, &away).unwrap();
+    std::fs::create_dir(&dir).unwrap();
+    std::fs::remove_dir_all(&site.config.catalog_dir).unwrap();
+    site.config.losses = 1;
+    let open = site.open().await;
+    open.add(&[entry(1, ENTRIES, 500)]).await.unwrap();
+    open.stop().await;
+
+    std::fs::remove_dir_all(&dir).unwrap();
+    std::fs::rename(&away, &dir).unwrap();
+    site.config.losses = 2;
+    let mut open = site.open().await;
+    for _ in 0..2 {
+        assert_eq!(open.store.entry_ids(1).await, Ok(Vec::from_iter(0..=ENTRIES)));
+        assert_serves_all_but(&open, ENTRIES, Status::Unknown).await;
+        open = site.reopen_sealed(open).await;
+    }
     open.stop().await;
 }

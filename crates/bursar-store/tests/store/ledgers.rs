@@ -39,12 +39,12 @@ async fn admission_covers_only_the_ids_and_the_moment_that_it_was_given_for() {
     assert_eq!(add(&third, false), Err(NotStaged::NotAdmitted));
     open.store.fence(1, KEY).await.unwrap();
     open.drop_ledger(1).await;
-    open.store.admit(before_drop, MAX_ID);
+    open.store.admit(before_drop, MAX_ID, 0);
     assert_eq!(add(&third, true), Ok(()));
     assert_eq!(add(&third, false), Err(NotStaged::NotAdmitted));
 
     let before_admission = open.store.load(1).await.unwrap();
-    open.store.admit(before_admission, 3);
+    open.store.admit(before_admission, 3, 0);
     assert_eq!(add(&third, false), Ok(()));
     assert_eq!(add(&fourth, false), Err(NotStaged::NotAdmitted));
     assert!(!open.store.drop_ledger(before_admission));
@@ -63,7 +63,7 @@ async fn the_highest_dropped_fence_outlives_the_catalog() {
     site.reopen_sealed(open).await.stop().await;
     std::fs::remove_dir_all(&site.config.catalog_dir).unwrap();
     let open = site.open().await;
-    assert_eq!(open.store.marks().highest_dropped_fence, Some(5));
+    assert_eq!(open.store.marks().floor, Some(5));
     assert_eq!(open.ledgers().await, [5]);
     open.stop().await;
 }

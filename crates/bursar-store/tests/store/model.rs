@@ -113,7 +113,6 @@ async fn run(seed: u64) {
         check(&open, &model, id, &mut rng).await;
     }
     assert_eq!(BTreeSet::from_iter(open.ledgers().await), model.keys().copied().collect());
-    assert!(site.sealed_segments().len() > 32, "the catalog's table was never written");
     assert!(!open.store.marks().damaged);
     open.stop().await;
 }

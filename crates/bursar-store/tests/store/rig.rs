@@ -36,6 +36,10 @@ impl Site {
             catalog_dir: root.path().join("catalog"),
             memory_bytes: 16 << 20,
             segment_bytes,
+            full_above: 1.0,
+            writable_below: 1.0,
+            scrub_interval: None,
+            losses: 0,
         };
         Self { config, _root: root }
     }
@@ -53,6 +57,10 @@ impl Site {
 
     pub fn sealed_segments(&self) -> Vec<PathBuf> {
         segments(&self.config.ledger_dirs)
+    }
+
+    pub fn sealed_bytes(&self) -> u64 {
+        self.sealed_segments().iter().flat_map(|path| path.metadata()).map(|file| file.len()).sum()
     }
 
     /// Restarts twice, so that all that was written is sealed and nothing is in memory.
@@ -110,7 +118,7 @@ impl Open {
                 Err(NotStaged::Refused(status)) => return Err(status),
                 Err(_) => {
                     let loaded = self.store.load(entries[tickets.len()].ids().0).await?;
-                    self.store.admit(loaded, MAX_ID);
+                    self.store.admit(loaded, MAX_ID, 0);
                 }
             }
         }
@@ -137,7 +145,7 @@ impl Open {
         while let Some(first) = next {
             let page;
             (page, next) = self.store.ledgers(first).await.unwrap();
-            all.extend(page);
+            all.extend(page.iter().map(|(ledger, _)| ledger));
         }
         all
     }

@@ -2,7 +2,7 @@ use std::os::unix::fs::MetadataExt;
 
 use crate::rig::{Site, entry, until};
 
-/// Writes most of one segment, and says whether sealing kept its file.
+/// Fills a segment, and says whether sealing kept its file.
 async fn is_renamed(
     ledgers: u64,
     entry_bytes: usize,
@@ -18,6 +18,7 @@ async fn is_renamed(
         let numbers = batch * entries_per_batch..(batch + 1) * entries_per_batch;
         open.add(&numbers.map(body).collect::<Vec<_>>()).await.unwrap();
     }
+    until(|| !site.sealed_segments().is_empty()).await;
     let open = site.reopen_sealed(open).await;
     for n in 0..batches * entries_per_batch {
         assert_eq!(open.read(n % ledgers, n / ledgers).await, Ok(body(n)));
@@ -28,22 +29,22 @@ async fn is_renamed(
 
 #[tokio::test]
 async fn large_entries_are_written_once() {
-    assert!(is_renamed(10, 64 << 10, 5, 10).await);
+    assert!(is_renamed(10, 64 << 10, 5, 20).await);
 }
 
 #[tokio::test]
 async fn interleaved_ledgers_in_large_batches_are_written_once() {
-    assert!(is_renamed(4, 1000, 400, 8).await);
+    assert!(is_renamed(4, 1000, 400, 14).await);
 }
 
 #[tokio::test]
 async fn short_runs_are_sorted() {
-    assert!(!is_renamed(100, 1000, 200, 10).await);
+    assert!(!is_renamed(100, 1000, 200, 30).await);
 }
 
 #[tokio::test]
 async fn padding_is_squeezed_out() {
-    assert!(!is_renamed(1, 100, 1, 100).await);
+    assert!(!is_renamed(1, 100, 1, 1100).await);
 }
 
 #[tokio::test]
@@ -55,7 +56,6 @@ async fn the_journal_stays_bounded_and_reused_files_bring_nothing_back() {
         assert!(site.journal_segments().len() <= 6);
     }
     open.drop_ledger(0).await;
-    until(|| site.sealed_segments().len() >= 20).await;
     let open = site.reopen_sealed(open).await;
     assert_eq!(open.ledgers().await, [1]);
     assert_eq!(open.store.entry_ids(1).await, Ok(Vec::from_iter(0..300)));
