@@ -75,7 +75,6 @@ fn a_second_power_cut_at_any_step_of_the_restart_is_as_safe() {
             bookie.start().await;
             settle().await;
             assert_undamaged(cluster, ledger, 10).await;
-            cluster.delete(ledger).await;
             if is_past_the_last_step {
                 assert!(step > 10, "a restart syncs, seals and renames");
                 break;

@@ -91,11 +91,7 @@ impl Probe {
     }
 
     fn call(&self, op: Op<'_>) -> Answer {
-        let (reply, connection) = (self.connection.call(op, false), self.connection.clone());
-        let answer = async move {
-            let _kept_open = connection;
-            reply.await.ok().map(|frame| frame.response().status)
-        };
-        answer.boxed().shared()
+        let reply = self.connection.call(op, false);
+        reply.map(|reply| reply.ok().map(|frame| frame.response().status)).boxed().shared()
     }
 }

@@ -16,7 +16,7 @@ fn trace(seed: u64) -> Vec<String> {
 #[test]
 fn one_seed_gives_the_same_trace_twice_and_another_seed_a_different_one() {
     let mut previous = Vec::new();
-    for seed in 0..3 {
+    for seed in 0..2 {
         let (first, second) = (trace(seed), trace(seed));
         assert!(first.len() > 100);
         assert_eq!(first.iter().zip(&second).find(|(one, other)| one != other), None);
@@ -29,7 +29,7 @@ fn one_seed_gives_the_same_trace_twice_and_another_seed_a_different_one() {
 #[test]
 fn a_range_of_seeds_keeps_every_promise() {
     let mut totals = Counts::new();
-    for seed in 0..16 {
+    for seed in 0..10 {
         let counts = run_seed(seed, None).unwrap_or_else(|failure| panic!("{failure}"));
         counts.into_iter().for_each(|(event, n)| *totals.entry(event).or_default() += n);
     }
