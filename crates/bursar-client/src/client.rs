@@ -7,6 +7,7 @@ use bursar_protocol::LedgerId;
 use bursar_runtime::Env;
 
 use crate::cluster::{Cluster, Settings};
+use crate::placement::Placement;
 use crate::{CreateLedger, OpenLedger, Result};
 
 /// A connection to a cluster. Clones are cheap, and share sockets and one memory cap.
@@ -14,7 +15,7 @@ use crate::{CreateLedger, OpenLedger, Result};
 /// Its tasks, sockets and metadata session end with [`Client::close`], or once it and all its
 /// writers and readers have been dropped.
 #[derive(Clone)]
-pub struct Client(Arc<Cluster>);
+pub struct Client(pub(crate) Arc<Cluster>);
 
 impl Client {
     /// Connects with the default settings. `uri` names the metadata store, as in
@@ -72,7 +73,7 @@ pub struct ClientBuilder(Settings);
 impl ClientBuilder {
     /// Caps the memory for entries on their way to bookies, copies owed to slow ones included, and
     /// for read-ahead. Past it, senders wait, and each read or recovery makes do with about 1 MiB.
-    /// An entry counts for half of the cap at most. The default is 64 MiB.
+    /// An entry counts for a quarter of the cap at most. The default is 64 MiB.
     pub fn memory_bytes(mut self, bytes: usize) -> Self {
         self.0.memory_bytes = bytes;
         self
@@ -94,6 +95,27 @@ impl ClientBuilder {
     /// and changes of bookie, before the writer fails. The default is 30 s.
     pub fn append_timeout(mut self, timeout: Duration) -> Self {
         self.0.append_timeout = timeout;
+        self
+    }
+
+    /// How bookies are chosen for new ledgers, and for the places of failed ones.
+    pub fn placement(mut self, placement: Placement) -> Self {
+        self.0.placement = placement;
+        self
+    }
+
+    /// Whether a failing bookie keeps its place for as long as the others make an ack quorum. That
+    /// spares the metadata store, and leaves entries with fewer copies meanwhile. A read-only
+    /// bookie is replaced either way. The default is off.
+    pub fn delay_ensemble_change(mut self, delay: bool) -> Self {
+        self.0.delay_ensemble_change = delay;
+        self
+    }
+
+    /// The most entries that a recovery asks one bookie for at once, memory allowing. The default
+    /// is 1,024; with 1, it reads one entry at a time.
+    pub fn recovery_batch_size(mut self, entries: usize) -> Self {
+        self.0.recovery_batch_size = entries.clamp(1, i32::MAX as usize);
         self
     }
 

@@ -11,15 +11,19 @@ use bursar_transport::{Options, Pool};
 use parking_lot::Mutex;
 
 use crate::address::AddressBook;
+use crate::health::Health;
 use crate::memory::Memory;
-use crate::placement::Health;
+use crate::placement::{Placement, Placer};
 use crate::{Error, Result};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub(crate) memory_bytes: usize,
     pub(crate) append_timeout: Duration,
+    pub(crate) delay_ensemble_change: bool,
+    pub(crate) recovery_batch_size: usize,
     pub(crate) transport: Options,
+    pub(crate) placement: Placement,
 }
 
 impl Default for Settings {
@@ -27,7 +31,10 @@ impl Default for Settings {
         Self {
             memory_bytes: 64 << 20,
             append_timeout: Duration::from_secs(30),
+            delay_ensemble_change: false,
+            recovery_batch_size: 1024,
             transport: Options::default(),
+            placement: Placement::default(),
         }
     }
 }
@@ -37,8 +44,11 @@ pub(crate) struct Cluster {
     pub(crate) settings: Settings,
     pub(crate) metadata: Metadata,
     pub(crate) pool: Pool<AddressBook>,
+    /// For requests that must not share a socket with those of writers and readers.
+    pub(crate) side_pool: Pool<AddressBook>,
     pub(crate) memory: Memory,
     pub(crate) health: Health,
+    pub(crate) placer: Placer,
     tasks: Mutex<Tasks>,
 }
 
@@ -51,11 +61,14 @@ struct Tasks {
 
 impl Cluster {
     pub(crate) fn new(metadata: Metadata, env: Env, settings: Settings) -> Self {
-        let addresses = AddressBook::new(metadata.clone(), settings.transport.request_timeout / 4);
+        let silent_after = settings.transport.request_timeout / 4;
+        let addresses = AddressBook::new(metadata.clone(), silent_after);
         Self {
+            side_pool: Pool::new(env.clone(), addresses.clone(), settings.transport),
             pool: Pool::new(env.clone(), addresses, settings.transport),
             memory: Memory::new(settings.memory_bytes),
             health: Health::default(),
+            placer: Placer::new(&metadata),
             tasks: Mutex::default(),
             env,
             settings,
@@ -92,6 +105,7 @@ impl Cluster {
         };
         futures::future::join_all(running.into_values().map(Task::cancel)).await;
         self.pool.close().await;
+        self.side_pool.close().await;
         self.metadata.close().await;
     }
 

@@ -1,4 +1,5 @@
-use bursar_protocol::{EntryId, LedgerId};
+use bursar_metadata::BookieId;
+use bursar_protocol::{EntryId, LedgerId, MAX_ID};
 
 /// The result of a client call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -17,6 +18,27 @@ pub enum Error {
     /// The payload does not fit in a frame.
     #[error("an entry of {bytes} bytes is over the limit of {limit}: split it into smaller ones")]
     EntryTooLarge { bytes: usize, limit: usize },
+    /// A chosen ledger id or entry id does not fit in an `i64`.
+    #[error("the id {id} is too large: choose one up to {MAX_ID}")]
+    IdTooLarge { id: u64 },
+    /// The chosen ledger id is taken.
+    #[error("ledger {ledger} exists already: choose another id")]
+    LedgerExists { ledger: LedgerId },
+    /// An advanced writer has accepted this entry id before. The first payload stands.
+    #[error("entry {entry} of ledger {ledger} has been sent already: send each id once")]
+    DuplicateEntry { ledger: LedgerId, entry: EntryId },
+    /// An advanced writer had no room left for entries that wait for the `missing` one.
+    #[error(
+        "no room for entry {entry} of ledger {ledger} while entry {missing} is missing: send that \
+         one first, or raise the memory cap"
+    )]
+    TooFarAhead { ledger: LedgerId, entry: EntryId, missing: EntryId },
+    /// An advanced writer ended with later entries accepted, but not the `missing` one.
+    #[error(
+        "entry {missing} of ledger {ledger} was never sent, so the ledger ends before it: write \
+         the later entries to a new ledger"
+    )]
+    Gap { ledger: LedgerId, missing: EntryId },
     /// The password is not the ledger's.
     #[error("wrong password for ledger {ledger}: give the one that it was created with")]
     WrongPassword { ledger: LedgerId },
@@ -29,6 +51,9 @@ pub enum Error {
     /// [`Client::close`](crate::Client::close) was called.
     #[error("the client is closed: connect a new one")]
     ClientClosed,
+    /// The placement settings cannot serve this ledger, whichever bookies are up.
+    #[error("{reason}")]
+    InvalidPlacement { reason: String },
     /// The metadata URI, or what is stored there, is unusable.
     #[error("{reason}")]
     Metadata { reason: String },
@@ -42,6 +67,14 @@ pub enum Error {
          start more or choose a smaller ensemble"
     )]
     NotEnoughBookies { needed: usize, writable: usize },
+    /// The writable bookies cannot meet the placement policy.
+    #[error(
+        "cannot place the ledger ({reason}): start more bookies or check their racks and groups"
+    )]
+    Placement { reason: String },
+    /// The one bookie that was asked gave no usable answer.
+    #[error("bookie {bookie} did not answer ({reason}): check it, or ask another")]
+    BookieUnavailable { bookie: BookieId, reason: String },
     /// Too few of the ledger's bookies answered to read, fence or recover it.
     #[error("too few bookies of ledger {ledger} answer ({reason}): bring them back and try again")]
     BookiesUnavailable { ledger: LedgerId, reason: String },
@@ -55,6 +88,12 @@ pub enum Error {
          cluster is back, recover the ledger to see where it ends and go on in a new one"
     )]
     NoAckQuorum { ledger: LedgerId, entry: EntryId, reason: String },
+    /// With deferred sync, a bookie failed, and may have lost what it had not synced.
+    #[error(
+        "entries of ledger {ledger} from {entry} on may not be synced ({reason}): recover the \
+         ledger to see where it ends and go on in a new one"
+    )]
+    NotSynced { ledger: LedgerId, entry: EntryId, reason: String },
 
     /// Every bookie that should hold the entry answered, and none had a good copy.
     #[error(
@@ -83,15 +122,25 @@ impl Error {
         match self {
             Self::InvalidQuorum { .. }
             | Self::EntryTooLarge { .. }
+            | Self::IdTooLarge { .. }
+            | Self::LedgerExists { .. }
+            | Self::DuplicateEntry { .. }
+            | Self::TooFarAhead { .. }
+            | Self::Gap { .. }
             | Self::WrongPassword { .. }
             | Self::NoSuchLedger { .. }
             | Self::PastEnd { .. }
             | Self::ClientClosed
+            | Self::InvalidPlacement { .. }
             | Self::Metadata { .. } => ErrorKind::Invalid,
             Self::Unreachable { .. }
             | Self::NotEnoughBookies { .. }
+            | Self::Placement { .. }
+            | Self::BookieUnavailable { .. }
             | Self::BookiesUnavailable { .. } => ErrorKind::Unavailable,
-            Self::Fenced { .. } | Self::NoAckQuorum { .. } => ErrorKind::WriterEnded,
+            Self::Fenced { .. } | Self::NoAckQuorum { .. } | Self::NotSynced { .. } => {
+                ErrorKind::WriterEnded
+            }
             Self::Damaged { .. } => ErrorKind::Damaged,
         }
     }
@@ -114,7 +163,7 @@ impl From<bursar_metadata::Error> for Error {
 /// What became of an entry that was not acknowledged.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum AppendError {
-    /// The entry was refused before it was given an id. It is in no ledger.
+    /// The entry never left this client. It is in no ledger.
     #[error("not written: {0}")]
     NotWritten(Error),
     /// The entry may have reached some bookies. It is in the ledger if recovery finds it.
@@ -137,6 +186,7 @@ impl AppendError {
     pub(crate) fn unconfirmed(cause: Error) -> Self {
         match cause {
             Error::Fenced { .. } => Self::Fenced(cause),
+            Error::Gap { .. } => Self::NotWritten(cause),
             _ => Self::OutcomeUnknown(cause),
         }
     }

@@ -3,12 +3,14 @@
 //! A ledger is a sequence of entries with one writer. An entry is acknowledged once an ack quorum
 //! of bookies has synced it to disk, and every entry before it has been acknowledged.
 //!
-//! ```no_run
+//! ```
 //! use bursar_client::Client;
 //! use futures::TryStreamExt;
 //!
-//! # async fn example() -> bursar_client::Result<()> {
-//! let client = Client::connect("zk://localhost:2181/ledgers").await?;
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let cluster = bursar_local::Cluster::start(3).await?;
+//! # let uri = cluster.metadata_uri();
+//! let client = Client::connect(uri).await?; // such as "zk://zk1:2181/ledgers"
 //!
 //! let writer = client.create().quorum(3, 3, 2).await?;
 //! writer.append("durable when this returns").await?;
@@ -34,9 +36,11 @@ mod error;
 mod fault;
 #[cfg(test)]
 mod fixtures;
+mod health;
+mod inspect;
 mod keys;
 mod memory;
-mod placement;
+pub mod placement;
 mod read;
 mod recover;
 mod replicate;
@@ -44,10 +48,11 @@ mod survey;
 mod transition;
 mod write;
 
-pub use bursar_metadata::{BookieId, Fragment, LedgerMetadata, LedgerState, Quorum};
+pub use bursar_metadata::{BookieId, Fragment, LedgerMetadata, LedgerState, Quorum, Registry};
 pub use bursar_protocol::{DigestType, EntryId, LedgerId};
 pub use bytes::Bytes;
 pub use client::{Client, ClientBuilder};
 pub use error::{AppendError, Error, ErrorKind, Result};
+pub use inspect::{BookieInfo, EntryList, LedgerIds, ListLedgers};
 pub use read::{Entries, Entry, OpenLedger, Reader};
-pub use write::{CreateLedger, Receipt, Writer};
+pub use write::{AdvancedWriter, CreateLedger, Receipt, Writer};

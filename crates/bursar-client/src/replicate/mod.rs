@@ -1,5 +1,6 @@
 //! Copies entries to an ensemble, for a writer and for recovery alike.
 
+mod backlog;
 mod lane;
 mod quorum;
 #[cfg(test)]
@@ -18,14 +19,37 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::time::Instant;
 
+pub(crate) use self::backlog::{Backlog, OpenBatch, Position};
 use self::quorum::{Action, Replicator, Seat};
 use crate::alarm::Alarm;
 use crate::cluster::Cluster;
 use crate::fault::{self, Fault};
 use crate::{Error, Result};
 
+/// Which of a bookie's connections the adds take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Route {
+    Ordinary,
+    /// Only version 3 has the flag.
+    DeferredSync,
+    /// Version 2 wraps an entry in the fewest bytes, so whatever any writer sent fits. Its replies
+    /// name only the entry: on a writer's socket, one could pass for the fenced writer's own.
+    Recovery,
+}
+
+impl Route {
+    fn connection(self, cluster: &Cluster, bookie: &BookieId) -> Connection {
+        match self {
+            Self::Ordinary => cluster.pool.connection(bookie, Version::V2),
+            Self::DeferredSync => cluster.pool.connection(bookie, Version::V3),
+            Self::Recovery => cluster.side_pool.connection(bookie, Version::V2),
+        }
+    }
+}
+
 /// Entries to send to one bookie: those of `entries` that place `index` holds.
 pub(crate) struct Shipment<'a> {
+    pub(crate) route: Route,
     pub(crate) index: usize,
     pub(crate) entries: Range<EntryId>,
     pub(crate) connection: &'a Connection,
@@ -38,7 +62,9 @@ pub(crate) struct Replication {
     pub(crate) machine: Replicator,
     cluster: Arc<Cluster>,
     ledger: LedgerId,
-    version: Version,
+    /// The ledger as it was at the start, for placement.
+    metadata: Arc<LedgerMetadata>,
+    route: Route,
     ensemble: Vec<BookieId>,
     connections: Vec<Connection>,
     mailbox: Mailbox,
@@ -53,15 +79,18 @@ impl Replication {
         cluster: Arc<Cluster>,
         metadata: &LedgerMetadata,
         first: EntryId,
-        version: Version,
+        route: Route,
         patience: Duration,
     ) -> Self {
         let ensemble = metadata.last_fragment().ensemble.clone();
+        let mut machine = Replicator::new(metadata.quorum, first, patience, Instant::now());
+        machine.delays_changes = cluster.settings.delay_ensemble_change;
         Self {
-            machine: Replicator::new(metadata.quorum, first, patience, Instant::now()),
+            machine,
             ledger: metadata.id,
-            version,
-            connections: ensemble.iter().map(|id| cluster.pool.connection(id, version)).collect(),
+            metadata: Arc::new(metadata.clone()),
+            route,
+            connections: ensemble.iter().map(|id| route.connection(&cluster, id)).collect(),
             ensemble,
             cluster,
             mailbox: Mailbox::default(),
@@ -75,11 +104,16 @@ impl Replication {
         &self.ensemble
     }
 
+    pub(crate) fn connections(&self) -> &[Connection] {
+        &self.connections
+    }
+
     /// Does what the machine asks. Fails once the first unconfirmed entry has waited too long.
     pub(crate) fn act(&mut self, now: Instant, mut ship: impl FnMut(Shipment<'_>)) -> Result<()> {
         while let Some(action) = self.machine.poll(now) {
             match action {
                 Action::Send { seat, entries } => ship(Shipment {
+                    route: self.route,
                     index: seat.index,
                     entries,
                     connection: &self.connections[seat.index],
@@ -88,9 +122,9 @@ impl Replication {
                 }),
                 Action::FindSpares { places, last_resort } => {
                     let (cluster, ensemble) = (self.cluster.clone(), self.ensemble.clone());
+                    let ledger = self.metadata.clone();
                     let search = async move {
-                        let spares = cluster.spares(&ensemble, places.len(), last_resort).await;
-                        places.into_iter().zip(spares).collect()
+                        cluster.spares(&ledger, &ensemble, places, last_resort).await
                     };
                     self.search = Some(search.boxed());
                 }
@@ -128,7 +162,7 @@ impl Replication {
             let (old, new) = (&self.ensemble[index], &fragment.ensemble[index]);
             let (ledger, first_entry) = (self.ledger, fragment.first_entry);
             tracing::info!(ledger, first_entry, %old, %new, "replaced a bookie");
-            self.connections[index] = self.cluster.pool.connection(new, self.version);
+            self.connections[index] = self.route.connection(&self.cluster, new);
         }
         self.ensemble = fragment.ensemble;
         self.machine.end_change(replaced, Instant::now());

@@ -9,17 +9,18 @@
 //! - A replaced bookie's acknowledgements stop counting, even if it later returns to its place.
 //!
 //! A failing bookie is replaced if there is a spare. If not, it is retried, and the others carry on
-//! for as long as they make a quorum.
+//! for as long as they make a quorum. With delayed changes, that comes first even if there is one.
 
 use std::ops::Range;
 use std::time::Duration;
 
 use bursar_metadata::Quorum;
-use bursar_protocol::EntryId;
+use bursar_protocol::{EntryId, Status};
 use tokio::time::Instant;
 
 use super::lane::{Lane, MAX_BACKOFF};
 use crate::fault::Fault;
+use crate::placement::AckSpread;
 
 /// Keeps a cluster in which every bookie fails from rewriting the metadata in a tight loop.
 const LAST_RESORT_INTERVAL: Duration = Duration::from_millis(250);
@@ -63,6 +64,10 @@ enum Change {
 #[derive(Debug)]
 pub(crate) struct Replicator {
     striping: Quorum,
+    /// What confirming an entry takes, besides an ack quorum.
+    pub(crate) ack_spread: AckSpread,
+    /// Whether failing bookies stay until they leave an entry without an ack quorum.
+    pub(crate) delays_changes: bool,
     lanes: Vec<Lane>,
     generations: Vec<u32>,
     /// Entries below this are confirmed.
@@ -80,6 +85,8 @@ impl Replicator {
     pub(crate) fn new(striping: Quorum, first: EntryId, patience: Duration, now: Instant) -> Self {
         Self {
             striping,
+            ack_spread: AckSpread::default(),
+            delays_changes: false,
             lanes: (0..striping.ensemble).map(|index| Lane::new(striping, index, first)).collect(),
             generations: vec![0; striping.ensemble],
             confirmed: first,
@@ -190,9 +197,7 @@ impl Replicator {
         }
         self.search_at().filter(|&due| due <= now)?;
         self.change = Change::Searching;
-        let write_set = self.striping.write_set(self.confirmed);
-        self.last_resort =
-            write_set.filter(|&index| self.is_failing(index)).count() >= self.striping.blocking();
+        self.last_resort = self.is_blocked();
         let places = (0..self.lanes.len()).filter(|&index| self.is_failing(index)).collect();
         Some(Action::FindSpares { places, last_resort: self.last_resort })
     }
@@ -213,8 +218,18 @@ impl Replicator {
     /// An idle ledger's ensemble is left alone: the bookie may be back before the next entry.
     fn search_at(&self) -> Option<Instant> {
         let Change::Idle(due) = self.change else { return None };
-        let any_failing = self.lanes.iter().any(|lane| lane.failing().is_some());
-        (any_failing && self.has_unconfirmed()).then_some(due)
+        // A read-only bookie is not about to come back.
+        let must_go = |fault: &Fault| {
+            !self.delays_changes || *fault == Fault::Refused(Status::ReadOnly) || self.is_blocked()
+        };
+        let mut failing = self.lanes.iter().filter_map(Lane::failing);
+        (self.has_unconfirmed() && failing.any(|it| must_go(&it.fault))).then_some(due)
+    }
+
+    /// Whether the first unconfirmed entry cannot do without a failing bookie.
+    fn is_blocked(&self) -> bool {
+        let write_set = self.striping.write_set(self.confirmed);
+        !self.is_quorum(write_set.filter(|&index| !self.is_failing(index)))
     }
 
     fn confirm(&mut self, now: Instant) {
@@ -227,6 +242,10 @@ impl Replicator {
 
     fn has_quorum(&self, entry: EntryId) -> bool {
         let write_set = self.striping.write_set(entry);
-        write_set.filter(|&index| self.lanes[index].has_stored(entry)).count() >= self.striping.ack
+        self.is_quorum(write_set.filter(|&index| self.lanes[index].has_stored(entry)))
+    }
+
+    fn is_quorum(&self, places: impl Iterator<Item = usize> + Clone) -> bool {
+        places.clone().count() >= self.striping.ack && self.ack_spread.is_met_by(places)
     }
 }

@@ -3,23 +3,23 @@
 use std::sync::Arc;
 
 use bursar_metadata::{Fragment, LedgerMetadata, LedgerState, Versioned};
-use bursar_transport::Version;
 use futures::FutureExt;
 use futures::future::{BoxFuture, OptionFuture};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::batch::Backlog;
+use super::force::Forcer;
 use super::idle_lac::IdleLac;
 use super::intake::{Ending, Handover, Intake};
 use crate::alarm::Alarm;
 use crate::cluster::Cluster;
-use crate::replicate::Replication;
+use crate::replicate::{Backlog, Replication, Route};
 use crate::{Error, Result, transition};
 
 pub(super) struct WriterTask {
     cluster: Arc<Cluster>,
     intake: Arc<Intake>,
+    route: Route,
     /// As this writer last stored or saw it.
     ledger: Versioned<LedgerMetadata>,
 }
@@ -35,9 +35,10 @@ impl WriterTask {
     pub(super) fn new(
         cluster: Arc<Cluster>,
         intake: Arc<Intake>,
+        route: Route,
         ledger: Versioned<LedgerMetadata>,
     ) -> Self {
-        Self { cluster, intake, ledger }
+        Self { cluster, intake, route, ledger }
     }
 
     pub(super) async fn run(mut self, report: oneshot::Sender<Result<LedgerMetadata>>) {
@@ -45,9 +46,16 @@ impl WriterTask {
         if let Some(cause) = &failure {
             self.intake.fail(cause);
         }
-        let (Ending::Close, end) = self.intake.ended().await else { return };
+        let (ending, end) = self.intake.ended().await;
+        let gap = self.intake.gap();
+        if let Some(gap) = &gap {
+            self.intake.fail(gap);
+        }
+        if ending != Ending::Close {
+            return;
+        }
         let outcome = match failure {
-            Some(cause) if self.intake.progress.confirmed() < end.entry => Err(cause),
+            Some(cause) if self.intake.synced.confirmed() < end.entry => Err(cause),
             _ => {
                 let last_entry = end.entry.checked_sub(1);
                 let end = LedgerState::Closed { last_entry, length: end.ledger_bytes };
@@ -56,7 +64,7 @@ impl WriterTask {
             }
         };
         // The caller may have stopped waiting.
-        let _ = report.send(outcome);
+        let _ = report.send(outcome.and_then(|closed| gap.map_or(Ok(closed), Err)));
     }
 
     /// Returns once the caller has let go and every entry is confirmed.
@@ -65,8 +73,10 @@ impl WriterTask {
         let (ledger, striping) = (self.ledger.value.id, self.ledger.value.quorum);
         let patience = cluster.settings.append_timeout;
         let mut replication =
-            Replication::new(cluster.clone(), &self.ledger.value, 0, Version::V2, patience);
-        let mut backlog = Backlog::default();
+            Replication::new(cluster.clone(), &self.ledger.value, 0, self.route, patience);
+        replication.machine.ack_spread = cluster.ack_spread(&self.ledger.value).await?;
+        let mut backlog = Backlog::new();
+        let mut forcer = (self.route == Route::DeferredSync).then(|| Forcer::new(ledger));
         let mut idle_lac = IdleLac::new(striping);
         let mut storing = None;
         let mut linger_until = None;
@@ -74,17 +84,22 @@ impl WriterTask {
         loop {
             let now = Instant::now();
             let confirmed = replication.machine.confirmed();
-            let Handover { batches, end, ending } =
+            let Handover { batches, end, force_below, ending } =
                 intake.hand_over(backlog.batch_start(confirmed));
             let took_entries = !batches.is_empty();
             backlog.extend(batches, end);
             replication.machine.extend_to(end.entry, now);
             replication.machine.forgive_failing(cluster.memory.is_tight(), now);
             backlog.drop_below(replication.machine.oldest_needed());
+            if let Some(forcer) = &mut forcer {
+                let wanted = if ending.is_some() { end.entry } else { force_below };
+                intake.synced.confirm(forcer.act(&replication, end.entry, wanted)?);
+            }
+            let synced = intake.synced.confirmed();
             replication.act(now, |shipment| backlog.ship(ledger, striping, shipment))?;
-            idle_lac.act(&cluster, &intake.keys, replication.ensemble(), confirmed, now);
+            idle_lac.act(&cluster, &intake.keys, replication.ensemble(), synced, now);
 
-            if ending.is_some() && !replication.machine.has_unconfirmed() {
+            if ending.is_some() && synced == end.entry {
                 // Bookies outside the ack quorum get a while to take their copies, too.
                 let timeout = cluster.settings.transport.request_timeout;
                 let deadline = *linger_until.get_or_insert_with(|| now.checked_add(timeout));
@@ -106,6 +121,7 @@ impl WriterTask {
                 Some(stored) = OptionFuture::from(storing.as_mut()) => {
                     storing = None;
                     self.ledger = stored?;
+                    replication.machine.ack_spread = cluster.ack_spread(&self.ledger.value).await?;
                     replication.adopt(self.ledger.value.last_fragment().clone());
                 }
                 () = idle_lac.wait() => {}
@@ -116,6 +132,7 @@ impl WriterTask {
                         storing = Some(self.store(fragment));
                     }
                 }
+                Some(()) = OptionFuture::from(forcer.as_mut().map(Forcer::wait)) => {}
                 () = intake.work.notified() => {}
                 () = std::future::poll_fn(|context| linger.poll(context)) => {}
             }
