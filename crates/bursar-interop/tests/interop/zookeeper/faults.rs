@@ -14,7 +14,7 @@ use bursar_runtime::Env;
 use futures::{StreamExt, TryStreamExt};
 use tokio::runtime::Handle;
 
-use super::proxy::{CREATE, DELETE, MULTI, Mode, Proxy, SET_DATA};
+use super::proxy::{DELETE, MULTI, Mode, Proxy, SET_DATA};
 use super::{LONG_SESSION, join, options};
 
 const SHORT_SESSION: Duration = Duration::from_secs(3);
@@ -70,6 +70,8 @@ async fn changes_whose_replies_are_lost_are_made_once_and_succeed() {
     let Pair { proxied, direct, .. } = &pair;
     direct.create_ledger(sample_ledger()).await.unwrap();
 
+    // The first transaction draws the id.
+    pair.proxy.state.update(|state| state.spared = 1);
     let created = pair.losing(MULTI, proxied.create_ledger(sample_ledger())).await.unwrap();
     assert_eq!(direct.ledger(1).await, Ok(Some(created.clone())));
     let fenced = pair.losing(SET_DATA, fence(proxied, &created)).await.unwrap();
@@ -77,7 +79,7 @@ async fn changes_whose_replies_are_lost_are_made_once_and_succeed() {
     assert_eq!(pair.losing(DELETE, proxied.delete_ledger(1)).await, Ok(true));
 
     // The id whose reply is lost stays unused.
-    pair.losing(CREATE, proxied.create_ledger(sample_ledger())).await.unwrap();
+    pair.losing(MULTI, proxied.create_ledger(sample_ledger())).await.unwrap();
     assert_eq!(direct.list_ledgers().try_collect().await, Ok(vec![0, 3]));
     assert_eq!(direct.newest_ledger_id().await, Ok(Some(3)));
 
@@ -98,13 +100,12 @@ async fn a_lost_refusal_does_not_turn_into_success() {
 }
 
 #[tokio::test]
-async fn creating_a_ledger_waits_for_two_replies() {
+async fn creating_a_ledger_takes_two_requests() {
     let Pair { proxy, proxied, .. } = Pair::new(options(LONG_SESSION)).await;
     proxied.create_ledger(sample_ledger()).await.unwrap();
     proxy.state.update(|state| state.requests.clear());
     proxied.create_ledger(sample_ledger()).await.unwrap();
-    // The delete, of the node that gave the id, is not waited for.
-    assert_eq!(proxy.state.read(|state| state.requests.clone()), [CREATE, DELETE, MULTI]);
+    assert_eq!(proxy.state.read(|state| state.requests.clone()), [MULTI, MULTI]);
 }
 
 #[tokio::test]

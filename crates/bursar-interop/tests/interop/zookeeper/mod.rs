@@ -1,7 +1,9 @@
 //! The metadata layer on a real ZooKeeper.
 
+mod catalog;
 mod faults;
 mod proxy;
+mod racks;
 mod roots;
 
 use std::time::Duration;

@@ -13,7 +13,6 @@ use tokio::task::JoinSet;
 pub const DELETE: i32 = 2;
 pub const SET_DATA: i32 = 5;
 pub const MULTI: i32 = 14;
-pub const CREATE: i32 = 15;
 const PING: i32 = 11;
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -32,6 +31,8 @@ pub struct State {
     /// The next request of this kind reaches the server. Its reply cuts the connection instead
     /// of reaching the client.
     pub lose_reply_to: Option<i32>,
+    /// How many requests of that kind are let through first.
+    pub spared: usize,
     pub replies_lost: usize,
     /// The kinds of request passed on, without pings.
     pub requests: Vec<i32>,
@@ -126,8 +127,11 @@ async fn relay(
 impl State {
     fn note_request(&mut self, xid: i32, kind: i32) {
         self.requests.push(kind);
-        if self.lose_reply_to.take_if(|doomed| *doomed == kind).is_some() {
-            self.doomed_xid = Some(xid);
+        if self.lose_reply_to == Some(kind) {
+            match self.spared.checked_sub(1) {
+                Some(left) => self.spared = left,
+                None => (self.lose_reply_to, self.doomed_xid) = (None, Some(xid)),
+            }
         }
     }
 

@@ -118,3 +118,20 @@ async fn java_shares_ids_and_ledgers_in_every_layout_and_format() {
         assert_eq!(metadata.list_ledgers().try_collect().await, Ok(ids));
     }
 }
+
+#[tokio::test]
+async fn each_drawn_id_clears_the_last_ones_node_even_if_that_is_gone() {
+    let zookeeper = ZooKeeper::shared();
+    let root = zookeeper.fresh_root();
+    let metadata = join(&zookeeper.uri(&root), LONG_SESSION).await;
+    let client = Client::connect(&zookeeper.address().to_string()).await.unwrap();
+    let idgen = format!("{root}/idgen");
+    for id in 0..4 {
+        assert_eq!(metadata.create_ledger(sample_ledger()).await.unwrap().value.id, id);
+        let node = format!("ID-{id:010}");
+        assert_eq!(client.list_children(&idgen).await.unwrap(), [node.as_str()]);
+        if id == 1 {
+            client.delete(&format!("{idgen}/{node}"), None).await.unwrap();
+        }
+    }
+}
