@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use crc_fast::CrcAlgorithm;
 use hmac::{Hmac, KeyInit, Mac};
 use sha1::{Digest, Sha1};
 
@@ -11,7 +10,7 @@ use crate::{EntryHeader, ExplicitLac};
 /// The Castagnoli CRC of `bytes`.
 #[inline]
 pub fn crc32c(bytes: &[u8]) -> u32 {
-    crc_fast::crc32_iscsi(bytes)
+    crc32c::crc32c(bytes)
 }
 
 fn derive_key(purpose: &str, password: &[u8]) -> [u8; 20] {
@@ -152,23 +151,21 @@ impl Digester {
 
     #[inline]
     fn digest(&self, header: &[u8], payload: &[u8]) -> Padded {
-        let crc = |algorithm| {
-            let mut crc = crc_fast::Digest::new(algorithm);
-            crc.update(header);
-            crc.update(payload);
-            crc.finalize()
-        };
         let mut digest = Padded::default();
         match &self.0 {
             Algorithm::Crc32 => {
-                digest[..8].copy_from_slice(&crc(CrcAlgorithm::Crc32IsoHdlc).to_be_bytes());
+                let mut crc = crc32fast::Hasher::new();
+                crc.update(header);
+                crc.update(payload);
+                digest[4..8].copy_from_slice(&crc.finalize().to_be_bytes());
             }
             Algorithm::Mac(keyed) => {
                 let mac = Hmac::clone(keyed).chain_update(header).chain_update(payload);
                 digest = mac.finalize().into_bytes().into();
             }
             Algorithm::Crc32c => {
-                digest[..4].copy_from_slice(&(crc(CrcAlgorithm::Crc32Iscsi) as u32).to_be_bytes());
+                let crc = crc32c::crc32c_append(crc32c(header), payload);
+                digest[..4].copy_from_slice(&crc.to_be_bytes());
             }
             Algorithm::Dummy => {}
         }

@@ -67,5 +67,5 @@ pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
 }
 
 fn checksum_line(text: &str) -> String {
-    format!("checksum: {:08x}\n", bursar_protocol::crc32c(text.as_bytes()))
+    format!("checksum: {:08x}\n", crc32fast::hash(text.as_bytes()))
 }

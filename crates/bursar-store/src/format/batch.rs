@@ -2,9 +2,8 @@
 //! write touches its blocks, so a torn write cannot reach an earlier batch.
 //!
 //! The header: magic with the format version, segment id, salt, `u32` own offset, `u32` bytes of
-//! the segment that were synced before this was written, `u32` length with the header, CRC32C.
+//! the segment that were synced before this was written, `u32` length with the header, CRC-32.
 
-use bursar_protocol::crc32c;
 use bytes::BufMut;
 
 use super::{SegmentName, be_u32};
@@ -38,7 +37,7 @@ impl Header {
         out.put_u32(self.offset);
         out.put_u32(self.synced_bytes);
         out.put_u32(self.len);
-        crc.copy_from_slice(&crc32c(covered).to_be_bytes());
+        crc.copy_from_slice(&crc32fast::hash(covered).to_be_bytes());
         bytes
     }
 }

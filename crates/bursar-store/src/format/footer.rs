@@ -1,5 +1,5 @@
 //! A sealed segment's footer: index blocks, ledger table blocks, and a trailer block that ends
-//! the file. Each block ends with the salt, its own block number and a CRC32C, so it can be read
+//! the file. Each block ends with the salt, its own block number and a CRC-32, so it can be read
 //! and trusted alone.
 //!
 //! The index is one slot per entry, sorted by ledger and entry. The ledger table has each
@@ -7,7 +7,7 @@
 
 use std::io;
 
-use bursar_protocol::{EntryId, LedgerId, crc32c};
+use bursar_protocol::{EntryId, LedgerId};
 use bytes::{Buf, BufMut, TryGetError};
 
 use super::{SegmentId, SegmentName, be_u32, be_u64};
@@ -146,7 +146,7 @@ impl Builder {
             out.resize(start + PAYLOAD_BYTES);
             out.extend(&segment.salt.to_be_bytes());
             out.extend(&number.to_be_bytes());
-            let crc = crc32c(&out[start..]);
+            let crc = crc32fast::hash(&out[start..]);
             out.extend(&crc.to_be_bytes());
         }
         (out, Summary { rows: self.rows, replaces })
@@ -158,7 +158,7 @@ pub fn check_block(block: &[u8], salt: u64, number: u32) -> io::Result<&[u8]> {
     let intact = block.len() == BLOCK_BYTES
         && be_u64(block, PAYLOAD_BYTES) == salt
         && be_u32(block, PAYLOAD_BYTES + 8) == number
-        && be_u32(block, BLOCK_BYTES - 4) == crc32c(&block[..BLOCK_BYTES - 4]);
+        && be_u32(block, BLOCK_BYTES - 4) == crc32fast::hash(&block[..BLOCK_BYTES - 4]);
     if intact { Ok(&block[..PAYLOAD_BYTES]) } else { Err(damaged(number)) }
 }
 

@@ -1,10 +1,10 @@
-//! A record: `u32` kind and body length, `u32` CRC32C of the body, `u32` seal, body.
+//! A record: `u32` kind and body length, `u32` CRC-32 of the body, `u32` seal, body.
 //!
 //! Every body starts with 16 bytes of ids. The seal binds them and the two other words to the
 //! segment's salt. So a scan can find the next record after damage, and knows which entry a bad
 //! CRC belongs to.
 
-use bursar_protocol::{EntryId, LedgerId, crc32c};
+use bursar_protocol::{EntryId, LedgerId};
 
 use super::{be_u32, be_u64};
 use crate::blocks::Blocks;
@@ -46,7 +46,7 @@ impl<'a> Record<'a> {
     }
 
     pub fn is_intact(&self) -> bool {
-        crc32c(self.body) == self.crc
+        crc32fast::hash(self.body) == self.crc
     }
 
     pub fn ids(&self) -> (LedgerId, EntryId) {
@@ -59,7 +59,7 @@ pub fn holds_entry(record: &[u8], ledger: LedgerId, entry: EntryId) -> bool {
     let body = record.get(HEADER_BYTES..).unwrap_or_default();
     body.len() >= IDS_BYTES
         && (be_u64(body, 0), be_u64(body, 8)) == (ledger, entry)
-        && crc32c(body) == be_u32(record, 4)
+        && crc32fast::hash(body) == be_u32(record, 4)
 }
 
 #[inline]
@@ -79,14 +79,14 @@ pub fn copy_entry(out: &mut Blocks, salt: u64, record: &[u8]) {
 /// Stands in for an entry that has rotted, so that reading it stays an error and not a miss.
 pub fn rotten_entry(ledger: LedgerId, entry: EntryId) -> Vec<u8> {
     let ids = [ledger, entry].map(u64::to_be_bytes);
-    let header = [0, !crc32c(ids.as_flattened()), 0].map(u32::to_be_bytes);
+    let header = [0, !crc32fast::hash(ids.as_flattened()), 0].map(u32::to_be_bytes);
     [header.as_flattened(), ids.as_flattened()].concat()
 }
 
 pub fn write_facts(out: &mut Blocks, salt: u64, ledger: LedgerId, facts: &Facts) {
     let mut body = Vec::with_capacity(128);
     facts.encode(ledger, &mut body);
-    write(out, salt, Kind::Facts, crc32c(&body), &body);
+    write(out, salt, Kind::Facts, crc32fast::hash(&body), &body);
 }
 
 #[inline]

@@ -1,7 +1,7 @@
 //! Where requests are checked against a ledger's key, fence and admission, and join the open
 //! batch. One lock covers both, so an add is either before a fence in the journal or refused.
 
-use bursar_protocol::{EntryHeader, EntryId, LedgerId, MAX_ID, MasterKey, Status, crc32c};
+use bursar_protocol::{EntryHeader, EntryId, LedgerId, MAX_ID, MasterKey, Status};
 use bursar_runtime::HashMap;
 use bytes::Bytes;
 
@@ -22,7 +22,7 @@ impl<'a> Entry<'a> {
     pub fn new(body: &'a [u8]) -> Option<Self> {
         let header = EntryHeader::parse(body)?;
         (header.ledger.max(header.entry) <= MAX_ID && body.len() <= record::MAX_BODY_BYTES)
-            .then(|| Self { header, body, crc: crc32c(body) })
+            .then(|| Self { header, body, crc: crc32fast::hash(body) })
     }
 
     /// Whether its writer had nothing confirmed yet.
