@@ -75,7 +75,7 @@ impl Service {
             Op::ReadLac { ledger } => self.read_lac(ledger, found).await,
             Op::Force { ledger } => self.store.force(ledger).await,
             Op::ListEntries { ledger } => {
-                found.other = entry_list::encode(self.store.entry_ids(ledger).await?).into();
+                found.other = self.entry_list(ledger).await?.into();
                 Ok(())
             }
             Op::BookieInfo { .. } => {
@@ -133,6 +133,20 @@ impl Service {
             Err(Status::NoEntry) if !found.other.is_empty() => Ok(()),
             outcome => outcome.map_err(as_java),
         }
+    }
+
+    /// An error if the list would not fit in a frame.
+    async fn entry_list(&self, ledger: LedgerId) -> Result<Vec<u8>, Status> {
+        let (mut list, mut last) = (entry_list::Encoder::default(), None);
+        while list.bytes() + 64 < self.max_frame_bytes {
+            let ids = self.store.entry_ids(ledger, next(last)).await?;
+            last = ids.last().copied();
+            list.extend(ids);
+            if last.is_none() {
+                return Ok(list.finish());
+            }
+        }
+        Err(Status::Io)
     }
 
     /// Total and free bytes, counting each file system once.

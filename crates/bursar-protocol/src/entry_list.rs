@@ -3,6 +3,8 @@
 //! After a header come groups in ascending order. A group is runs of consecutive ids, all of one
 //! length, that start a fixed period apart.
 
+use std::ops::Range;
+
 use crate::cursor::Cursor;
 use crate::{DecodeError, EntryId, MAX_ID};
 
@@ -58,31 +60,60 @@ impl Group {
     }
 }
 
-/// Encodes strictly ascending ids.
-pub fn encode(ids: impl IntoIterator<Item = EntryId>) -> Vec<u8> {
-    let mut groups: Vec<Group> = Vec::new();
-    let mut ids = ids.into_iter().peekable();
-    while let Some(start) = ids.next() {
-        let mut run_len = 1;
-        while run_len < MAX_SPAN && ids.next_if_eq(&(start + run_len)).is_some() {
-            run_len += 1;
-        }
-        if !groups.last_mut().is_some_and(|group| group.absorb(start, run_len)) {
-            groups.push(Group { first_start: start, last_start: start, run_len, period: 0 });
+/// Encodes strictly ascending ids, in memory that follows the list's size and not their number.
+#[derive(Default)]
+pub struct Encoder {
+    groups: Vec<Group>,
+    run: Range<EntryId>,
+}
+
+impl Encoder {
+    /// Takes in the next ids.
+    pub fn extend(&mut self, ids: impl IntoIterator<Item = EntryId>) {
+        for id in ids {
+            if id != self.run.end || id - self.run.start == MAX_SPAN {
+                self.end_run();
+                self.run.start = id;
+            }
+            self.run.end = id + 1;
         }
     }
 
-    let mut list = Vec::with_capacity(HEADER_BYTES + groups.len() * GROUP_BYTES);
-    list.extend(FORMAT_VERSION.to_be_bytes());
-    list.extend((groups.len() as u32).to_be_bytes());
-    list.resize(HEADER_BYTES, 0);
-    for group in groups {
-        list.extend(group.first_start.to_be_bytes());
-        list.extend(group.last_start.to_be_bytes());
-        list.extend((group.run_len as u32).to_be_bytes());
-        list.extend((group.period as u32).to_be_bytes());
+    fn end_run(&mut self) {
+        let (start, run_len) = (self.run.start, self.run.end - self.run.start);
+        if run_len > 0 && !self.groups.last_mut().is_some_and(|group| group.absorb(start, run_len))
+        {
+            self.groups.push(Group { first_start: start, last_start: start, run_len, period: 0 });
+        }
     }
-    list
+
+    /// The most that the list takes so far.
+    pub fn bytes(&self) -> usize {
+        HEADER_BYTES + (self.groups.len() + 1) * GROUP_BYTES
+    }
+
+    /// The list.
+    pub fn finish(mut self) -> Vec<u8> {
+        self.end_run();
+        let mut list = Vec::with_capacity(self.bytes());
+        list.extend(FORMAT_VERSION.to_be_bytes());
+        list.extend((self.groups.len() as u32).to_be_bytes());
+        list.resize(HEADER_BYTES, 0);
+        for group in self.groups {
+            list.extend(group.first_start.to_be_bytes());
+            list.extend(group.last_start.to_be_bytes());
+            list.extend((group.run_len as u32).to_be_bytes());
+            list.extend((group.period as u32).to_be_bytes());
+        }
+        list
+    }
+}
+
+/// Encodes strictly ascending ids.
+pub fn encode(ids: impl IntoIterator<Item = EntryId>) -> Vec<u8> {
+    let mut encoder = Encoder::default();
+    encoder.extend(ids);
+    encoder.finish()
 }
 
 /// Checks a list and returns its ids, ascending. A few bytes can stand for billions of ids, so

@@ -59,7 +59,7 @@ pub trait File: Send + Sync {
     async fn sync(&self) -> io::Result<()>;
 }
 
-/// A durable sorted map, which holds the catalog.
+/// A durable sorted map, which holds the catalog. Damage is `InvalidData`.
 #[async_trait]
 pub trait Table: Send + Sync {
     /// Up to `limit` rows with `from <= key <= to`, in key order.

@@ -23,6 +23,8 @@ pub struct Facts {
     pub(crate) incarnation: u64,
     /// It began while data was missing, so it continues any earlier incarnation that turns up.
     pub(crate) inherits: bool,
+    /// Its facts record was lost, so it belongs to whichever incarnation comes next.
+    pub(crate) orphaned: bool,
     /// When the ledger's metadata was created, as of its writer's admission; 0 if unknown.
     pub(crate) origin: u64,
     pub(crate) key: Option<MasterKey>,
@@ -41,6 +43,7 @@ const FENCED: u8 = 1;
 const DROPPED: u8 = 2;
 const KEYED: u8 = 4;
 const INHERITS: u8 = 8;
+const ORPHANED: u8 = 16;
 
 impl Facts {
     /// Whether the ledger has this flaw.
@@ -50,7 +53,9 @@ impl Facts {
 
     /// Whether entries that were stored under `part` count, once it has been merged into `self`.
     pub(crate) fn covers(&self, part: &Facts) -> bool {
-        self.is_live() && part.is_live() && (self.incarnation == part.incarnation || self.inherits)
+        self.is_live()
+            && part.is_live()
+            && (self.incarnation == part.incarnation || self.inherits || part.orphaned)
     }
 
     /// Takes in `other`. True if the entries gathered for `self` so far no longer count.
@@ -64,6 +69,7 @@ impl Facts {
         }
         self.incarnation = self.incarnation.max(other.incarnation);
         self.inherits |= other.inherits;
+        self.orphaned &= other.orphaned;
         self.origin = self.origin.max(other.origin);
         self.key = self.key.or(other.key);
         self.dropped |= other.dropped;
@@ -95,6 +101,7 @@ impl Facts {
             (self.dropped, DROPPED),
             (self.key.is_some(), KEYED),
             (self.inherits, INHERITS),
+            (self.orphaned, ORPHANED),
         ];
         let explicit_lac = self.explicit_lac.as_deref().unwrap_or_default();
         out.put_u64(ledger);
@@ -120,6 +127,7 @@ impl Facts {
         let facts = Facts {
             incarnation,
             inherits: flags & INHERITS != 0,
+            orphaned: flags & ORPHANED != 0,
             origin,
             key: (flags & KEYED != 0).then_some(MasterKey(key)),
             dropped: flags & DROPPED != 0,

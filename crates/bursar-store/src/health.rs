@@ -38,10 +38,12 @@ impl Store {
     /// Says that every ledger which the damage in `seen` may have touched is now flagged
     /// [`Flaw::Incomplete`], and that none is newer than `newest`. Later damage stands.
     pub fn resolve_damage(&self, seen: Marks, newest: Option<LedgerId>) {
+        // Until a broken segment is rewritten, what is left of its footer hides what was lost.
+        let is_settled = self.0.sealed.broken().is_empty();
         self.0.manifest.update(|manifest| {
             let marks = &mut manifest.marks;
             marks.floor = marks.floor.max(newest);
-            marks.damaged &= marks.damage_reports != seen.damage_reports;
+            marks.damaged &= marks.damage_reports != seen.damage_reports || !is_settled;
         });
     }
 

@@ -22,6 +22,7 @@ mod manifest;
 mod read;
 mod recent;
 mod recovery;
+mod salvage;
 mod sealed;
 pub mod small_file;
 mod space;

@@ -14,7 +14,6 @@ use crate::space::{Role, Space};
 use crate::store::Shared;
 
 const FILE: &str = "MANIFEST";
-const FORMAT: u32 = 1;
 
 /// What the store as a whole has forgotten.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -82,7 +81,6 @@ impl Manifest {
 
     fn encode(&self) -> String {
         let fields: [(_, &dyn std::fmt::Display); _] = [
-            ("format", &FORMAT),
             ("sequence", &self.sequence),
             ("floor", &small_file::list(self.marks.floor)),
             ("damaged", &self.marks.damaged),

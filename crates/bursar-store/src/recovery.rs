@@ -155,6 +155,9 @@ async fn take_in_sealed(
     for &(name, dir) in sealed.iter().filter(|(name, _)| !listed.contains_key(&name.id)) {
         let path = shared.space.path(dir).join(name.file_name());
         let summary = summarise(shared, name).await.at(&path)?;
+        shared.manifest.update(|manifest| {
+            summary.rows.iter().for_each(|row| manifest.marks.note(row.ledger, &row.facts));
+        });
         catalog.add(name.id, &summary);
         shared.remove_replaced(&summary.replaces).await;
         if shared.catalog.wants_checkpoint() {
@@ -249,6 +252,12 @@ async fn replay(
         file.truncate(len.into()).await?;
     }
     adopt_orphans(shared, name, &mut index).await?;
+    // A file that could not be removed after sealing has facts that are long outdated.
+    if shared.manifest.read(|manifest| !manifest.unlisted.contains(&name.id)) {
+        for ledger in Vec::from_iter(index.parts.keys().copied()) {
+            index.learn(ledger, &shared.catalog.load(ledger).await?.facts);
+        }
+    }
     shared.recent.write().insert(name.id, file.clone(), index, len);
     Ok(Some(Closed { file: supply.adopt(name, file), len, replayed: true }))
 }
@@ -264,7 +273,7 @@ async fn adopt_orphans(
         facts.merge(&shared.catalog.load(ledger).await?.facts);
         if !facts.is_live() {
             let incarnation = name.incarnation(0).max(facts.incarnation + 1);
-            facts = Facts { incarnation, ..Facts::default() };
+            facts = Facts { incarnation, orphaned: true, ..Facts::default() };
         }
         facts.lac = facts.lac.max(part.facts.lac);
         part.facts = facts;

@@ -17,6 +17,7 @@ use crate::format::footer::{self, Extent, SLOTS_PER_BLOCK};
 use crate::format::scan::{Tail, scan};
 use crate::format::{SegmentId, SegmentName};
 use crate::index::{SegmentIndex, Slot};
+use crate::salvage;
 
 const OPEN_FILES: usize = 256;
 /// The most index blocks read at once.
@@ -190,7 +191,7 @@ impl Sealed {
         let len = (end - first).min(BLOCKS_PER_READ) as usize * BLOCK_BYTES;
         let salt = self.place(id)?.salt;
         let offset = u64::from(first) * BLOCK_BYTES as u64;
-        let bytes = self.file(id).await?.read_at(offset, len).await?;
+        let (bytes, _) = salvage::read_at(&*self.file(id).await?, offset, len).await?;
         let checked =
             |block, number| footer::check_block(block, salt, number).map(Bytes::copy_from_slice);
         let mut blocks = bytes.chunks(BLOCK_BYTES);

@@ -1,4 +1,5 @@
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 use crate::catalog::{Catalog, Holdings};
 use crate::config::Sizes;
 use crate::disk::Disk;
-use crate::error::DiskError;
+use crate::error::{At, DiskError};
 use crate::facts::{Facts, Flaw, MAX_EXPLICIT_LAC_BYTES};
 use crate::format::SegmentName;
 use crate::journal::{Appender, Journal, Loaded, NotStaged, Ticket};
@@ -50,7 +51,7 @@ pub(crate) struct Shared {
 
 impl Shared {
     pub fn fail(&self, error: DiskError) {
-        tracing::error!(%error, "the store has failed, so it only serves reads");
+        tracing::error!(%error, "the store has failed, so nothing more is written");
         self.journals.iter().for_each(Journal::end);
         self.failure.update(|failure| _ = failure.get_or_insert(error));
     }
@@ -106,7 +107,25 @@ impl Shared {
             return Ok(holdings);
         }
         let shared = self.clone();
-        self.run_read(async move { shared.catalog.load(ledger).await }).await.map_err(catalog_error)
+        let load = async move { shared.check_catalog(shared.catalog.load(ledger).await).await };
+        self.run_read(load).await.map_err(|_| Status::Io)
+    }
+
+    /// A damaged catalog ends the store, and is rebuilt by the next start. Blocks.
+    pub async fn check_catalog<T>(&self, outcome: io::Result<T>) -> Result<T, DiskError> {
+        let is_damaged =
+            outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::InvalidData);
+        let outcome = outcome.at(&self.catalog_dir);
+        match &outcome {
+            Err(error) if is_damaged => {
+                self.manifest.update(|manifest| manifest.catalog = 0);
+                let _ = self.save_manifest().await;
+                self.fail(error.clone());
+            }
+            Err(error) => tracing::error!(%error, "cannot use the catalog"),
+            Ok(_) => {}
+        }
+        outcome
     }
 
     /// What synced records say of a ledger.
@@ -118,11 +137,6 @@ impl Shared {
         }
         Ok(facts)
     }
-}
-
-fn catalog_error(error: std::io::Error) -> Status {
-    tracing::error!(%error, "cannot read the catalog");
-    Status::Io
 }
 
 /// A cheap handle to one bookie's entries. Errors are the status to answer with.
@@ -195,13 +209,23 @@ impl Store {
         self.write(ledger, |appender| appender.staging().fence(ledger, &key)).await
     }
 
-    /// Stores an explicit LAC durably, unless a higher one is held.
-    pub async fn write_lac(&self, key: MasterKey, body: &[u8]) -> Result<(), Status> {
+    /// Stages an explicit LAC, which is kept unless a higher one is held. Pollers hear of it at once.
+    pub fn stage_lac(&self, key: MasterKey, body: &[u8]) -> Result<Ticket, NotStaged> {
         let explicit = ExplicitLac::parse(body).filter(|_| body.len() <= MAX_EXPLICIT_LAC_BYTES);
-        let ledger = explicit.ok_or(Status::BadRequest)?.ledger;
-        let body = Bytes::copy_from_slice(body);
-        self.write(ledger, |appender| appender.staging().set_explicit_lac(ledger, &key, &body))
-            .await
+        let ledger = explicit.ok_or(NotStaged::Refused(Status::BadRequest))?.ledger;
+        let mut appender = self.appender(ledger);
+        let batch =
+            appender.staging().set_explicit_lac(ledger, &key, &Bytes::copy_from_slice(body))?;
+        let ticket = appender.ticket(batch);
+        drop(appender);
+        self.0.watchers.wake([ledger].into_iter());
+        Ok(ticket)
+    }
+
+    /// [`Self::stage_lac`], waiting until it is durable.
+    pub async fn write_lac(&self, key: MasterKey, body: &[u8]) -> Result<(), Status> {
+        let ledger = ExplicitLac::parse(body).ok_or(Status::BadRequest)?.ledger;
+        self.commit(ledger, || self.stage_lac(key, body)).await
     }
 
     /// Waits until all that is staged in the ledger's journal is synced.
@@ -214,12 +238,22 @@ impl Store {
         ledger: LedgerId,
         stage: impl Fn(&mut Appender<'_>) -> Result<u64, NotStaged>,
     ) -> Result<(), Status> {
+        let stage = || {
+            let mut appender = self.appender(ledger);
+            let batch = stage(&mut appender)?;
+            appender.hurry();
+            Ok(appender.ticket(batch))
+        };
+        self.commit(ledger, stage).await
+    }
+
+    async fn commit(
+        &self,
+        ledger: LedgerId,
+        stage: impl Fn() -> Result<Ticket, NotStaged>,
+    ) -> Result<(), Status> {
         loop {
-            let staged = {
-                let mut appender = self.appender(ledger);
-                stage(&mut appender).map(|batch| appender.ticket(batch))
-            };
-            match staged {
+            match stage() {
                 Ok(ticket) => return self.synced(ticket).await,
                 Err(NotStaged::Refused(status)) => return Err(status),
                 Err(_) => self.load(ledger).await?,
@@ -246,13 +280,19 @@ impl Store {
         if facts.is_live() { Ok(facts) } else { Err(self.0.miss(marks, &facts)) }
     }
 
-    /// Waits until a known ledger's LAC passes `previous`, or it is newly fenced or dropped.
+    /// Waits until a ledger's LAC passes `previous`, or it is newly fenced or dropped. A ledger
+    /// that is unknown may just not have been written to yet.
     pub async fn await_lac(&self, ledger: LedgerId, previous: Option<EntryId>) {
         let watch = self.0.watchers.watch(ledger);
-        let mut was_fenced = None;
+        let (mut was_fenced, mut was_known) = (None, false);
         loop {
             let news = watch.news();
-            let Ok(facts) = Box::pin(self.facts(ledger)).await else { return };
+            let facts = match Box::pin(self.facts(ledger)).await {
+                Ok(facts) => facts,
+                Err(Status::NoLedger) if !was_known => Facts::default(),
+                Err(_) => return,
+            };
+            was_known = facts.is_live();
             if facts.lac > previous || *was_fenced.get_or_insert(facts.fenced) != facts.fenced {
                 return;
             }
@@ -277,8 +317,13 @@ impl Store {
             }
         }
         let shared = self.0.clone();
-        let page = self.0.run_read(async move { shared.catalog.page(first, PAGE).await }).await;
-        let (page, page_last) = page.map_err(catalog_error)?;
+        let page = self
+            .0
+            .run_read(
+                async move { shared.check_catalog(shared.catalog.page(first, PAGE).await).await },
+            )
+            .await;
+        let (page, page_last) = page.map_err(|_| Status::Io)?;
         for (ledger, facts) in page {
             found.entry(ledger).or_default().merge(&facts);
         }

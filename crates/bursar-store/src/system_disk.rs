@@ -184,7 +184,9 @@ impl Table for LsmTable {
         ingest().map_err(table_error)?;
         // Left alone, the tree would keep removed rows until enough new ones pushed them down.
         let removed = self.removed.fetch_add(removals, Ordering::Relaxed) + removals;
-        if removed > 1000 && removed * 4 > self.rows.approximate_len() {
+        // Its own compaction ends for good at its first error, such as a full disk.
+        let is_neglected = self.rows.l0_table_count() > 32;
+        if is_neglected || removed > 1000 && removed * 4 > self.rows.approximate_len() {
             self.removed.store(0, Ordering::Relaxed);
             if let Err(error) = self.rows.major_compact() {
                 tracing::warn!(%error, "cannot compact the catalog");
@@ -198,6 +200,6 @@ impl Table for LsmTable {
 fn table_error(error: fjall::Error) -> io::Error {
     match error {
         fjall::Error::Io(error) | fjall::Error::Storage(fjall::LsmError::Io(error)) => error,
-        other => io::Error::other(other),
+        other => io::Error::new(io::ErrorKind::InvalidData, other),
     }
 }

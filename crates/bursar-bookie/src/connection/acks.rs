@@ -8,17 +8,25 @@ use std::collections::VecDeque;
 use bursar_protocol::{FRAME_PREFIX_BYTES, Response, Status, frame_len};
 use bursar_store::{Store, Ticket};
 
+use crate::budget::{Allowance, Budget};
+
+const BASE_BYTES: usize = 8 << 10;
 /// Some 37,000 adds in flight on one connection.
 const FULL_BYTES: usize = 1 << 20;
 
-#[derive(Default)]
 pub(super) struct Acks {
     encoded: Vec<u8>,
     /// What each stretch of `encoded` waits for, and its length.
     stretches: VecDeque<(Option<Ticket>, usize)>,
+    allowance: Allowance,
 }
 
 impl Acks {
+    pub fn new(budget: &Budget) -> Self {
+        let allowance = Allowance::new(&budget.parked, BASE_BYTES);
+        Self { encoded: Vec::new(), stretches: VecDeque::new(), allowance }
+    }
+
     #[inline]
     pub fn push(&mut self, response: &Response<'_>, after: Option<Ticket>) {
         let start = self.encoded.len();
@@ -34,8 +42,8 @@ impl Acks {
         self.stretches.is_empty()
     }
 
-    pub fn is_full(&self) -> bool {
-        self.encoded.len() >= FULL_BYTES
+    pub fn is_full(&mut self) -> bool {
+        self.encoded.len() >= FULL_BYTES || !self.allowance.covers(self.encoded.len())
     }
 
     pub fn awaited(&self) -> Option<Ticket> {
@@ -59,8 +67,14 @@ impl Acks {
         self.encoded.drain(..released);
     }
 
-    pub fn shrink(&mut self) {
+    pub fn is_leasing(&self) -> bool {
+        self.allowance.is_leasing()
+    }
+
+    /// Gives back what is not in use.
+    pub fn tidy(&mut self) {
         self.encoded.shrink_to_fit();
+        self.allowance.release();
     }
 }
 

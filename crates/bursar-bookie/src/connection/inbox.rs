@@ -27,6 +27,7 @@ enum LargeFrame {
 
 pub(super) struct Inbox {
     bytes: Vec<u8>,
+    consumed: usize,
     allowance: Allowance,
     large_frames: Pool,
     large_frame: Option<LargeFrame>,
@@ -40,6 +41,7 @@ impl Inbox {
     pub fn new(budget: &Budget, max_frame_bytes: usize) -> Self {
         Self {
             bytes: Vec::with_capacity(BASE_BYTES),
+            consumed: 0,
             allowance: Allowance::new(&budget.socket_buffers, BASE_BYTES),
             large_frames: budget.large_frames.clone(),
             large_frame: None,
@@ -50,16 +52,26 @@ impl Inbox {
     }
 
     pub fn bytes(&self) -> &[u8] {
-        &self.bytes
+        &self.bytes[self.consumed..]
     }
 
     pub fn consume(&mut self, len: usize) {
-        self.bytes.drain(..len);
+        self.consumed += len;
+        if !self.has_frame() {
+            self.bytes.drain(..std::mem::take(&mut self.consumed));
+        }
     }
 
-    /// Reads more; false at the end of the stream. Whole frames must have been consumed. Safe to
-    /// cancel.
+    fn has_frame(&self) -> bool {
+        let len = frame_len(self.bytes(), self.max_frame_bytes);
+        len.is_ok_and(|len| len.is_some_and(|len| len <= self.bytes().len()))
+    }
+
+    /// Reads more, unless a whole frame is left. False at the end of the stream. Safe to cancel.
     pub async fn fill(&mut self, socket: &mut (impl AsyncRead + Unpin)) -> io::Result<bool> {
+        if self.has_frame() {
+            return Ok(true);
+        }
         // Only now, since the frame's copy may have been parked past its connection's allowance.
         if self.bytes.is_empty() && self.large_frame.take().is_some() {
             self.bytes = Vec::with_capacity(self.allowance.bytes());
@@ -105,13 +117,17 @@ impl Inbox {
     }
 
     /// Gives back what is not in use. An error if a large frame is late, or has stopped coming
-    /// while others are waiting for its memory.
-    pub fn tidy(&mut self) -> io::Result<()> {
+    /// while others are waiting for its memory. Time is `excused` while the bookie is the one
+    /// that is not reading.
+    pub fn tidy(&mut self, excused: bool) -> io::Result<()> {
         self.stalled_ticks += 1;
-        if let Some(LargeFrame::Arriving { deadline, .. }) = self.large_frame {
+        if let Some(LargeFrame::Arriving { deadline, .. }) = &mut self.large_frame {
+            if excused {
+                (self.stalled_ticks, *deadline) = (0, Instant::now() + LARGE_FRAME_TIME);
+            }
             let is_in_the_way =
                 self.stalled_ticks > 2 && !self.bytes.is_empty() && self.large_frames.is_wanted();
-            if is_in_the_way || deadline <= Instant::now() {
+            if is_in_the_way || *deadline <= Instant::now() {
                 return Err(io::Error::other("a large frame took too long to arrive"));
             }
         } else if self.large_frame.is_none() && self.bytes.len() < BASE_BYTES {

@@ -1,7 +1,7 @@
 //! One client connection, served by one task.
 //!
-//! Backpressure is one rule: all that was read is handled, and the socket is not read again while
-//! the connection is past its share of memory or its adds found a full batch.
+//! Backpressure is one rule: no more requests are taken while the connection is past its share of
+//! memory or its adds found a full batch.
 
 mod acks;
 mod inbox;
@@ -46,7 +46,8 @@ pub(crate) async fn serve(service: Arc<Service>, stream: Box<dyn Stream>) -> io:
         if !reading {
             inbox.leave_queue();
         }
-        let leasing = inbox.is_leasing() || requests.outbox.is_leasing();
+        let leasing =
+            inbox.is_leasing() || requests.outbox.is_leasing() || requests.acks.is_leasing();
         let synced = OptionFuture::from(requests.acks.awaited().map(|ticket| store.synced(ticket)));
         let room = OptionFuture::from(requests.full_batch.map(|full| store.room(full)));
         tokio::select! {
@@ -62,9 +63,9 @@ pub(crate) async fn serve(service: Arc<Service>, stream: Box<dyn Stream>) -> io:
             }
             () = &mut stop, if !stopping => stopping = true,
             () = &mut tidy, if leasing => {
-                inbox.tidy()?;
+                inbox.tidy(!reading && !sending)?;
                 requests.outbox.tidy()?;
-                requests.acks.shrink();
+                requests.acks.tidy();
                 tidy.as_mut().reset(Instant::now() + TIDY_INTERVAL);
             }
             more = inbox.fill(&mut reader), if reading => {

@@ -21,7 +21,10 @@ use crate::service::{Found, Service, respond};
 
 /// Lanes other than adds' that one connection may have waiting on the store.
 const MAX_PERFORMING: usize = 64;
-const LONG_POLL_BYTES: usize = 512;
+/// Bounds how long a journal's lock is held, and how far parked adds can pass their allowance.
+const MAX_ADDS_AT_ONCE: usize = 1024;
+/// What a request costs while it waits outside the lanes.
+const WAIT_BYTES: usize = 512;
 
 /// The end of a wait.
 pub(super) enum Woken {
@@ -31,6 +34,8 @@ pub(super) enum Woken {
     Performed(Lane, Status, Found),
     /// A long poll is due.
     Poll(Bytes),
+    /// An explicit LAC was synced, or lost.
+    Lac(Response<'static>),
 }
 
 struct Add<'a> {
@@ -90,7 +95,7 @@ impl Requests {
     pub fn new(service: Arc<Service>) -> Self {
         Self {
             outbox: Outbox::new(&service.budget),
-            acks: Acks::default(),
+            acks: Acks::new(&service.budget),
             lanes: Lanes::new(&service.budget),
             waits: FuturesUnordered::new(),
             full_batch: None,
@@ -109,22 +114,28 @@ impl Requests {
             && !self.outbox.is_full()
     }
 
-    /// Handles the whole frames in `bytes`, and returns their length.
+    /// Handles whole frames in `bytes` for as long as there is room, and returns their length.
     pub fn receive(&mut self, bytes: &[u8]) -> Result<usize, DecodeError> {
         let (mut adds, read_only) = (Vec::new(), self.service.is_read_only());
         let mut rest = bytes;
-        while let Some(len) = frame_len(rest, self.service.max_frame_bytes)?
+        let mut has_room = true;
+        while has_room
+            && let Some(len) = frame_len(rest, self.service.max_frame_bytes)?
             && let Some(frame) = rest.get(FRAME_PREFIX_BYTES..len)
         {
             let request = Request::decode(frame)?;
             match Add::new(frame, &request, read_only) {
                 Some(add) => {
                     if adds.is_empty() {
-                        adds.reserve(rest.len() / len);
+                        adds.reserve(MAX_ADDS_AT_ONCE.min(rest.len() / len));
                     }
                     adds.push(add);
+                    has_room = adds.len() < MAX_ADDS_AT_ONCE;
                 }
-                None => self.receive_other(frame, &request),
+                None => {
+                    self.receive_other(frame, &request);
+                    has_room = !self.lanes.is_full() && !self.outbox.is_full();
+                }
             }
             rest = &rest[len..];
         }
@@ -208,10 +219,31 @@ impl Requests {
         {
             return self.park_poll(frame, request, ledger, previous_lac, timeout_ms);
         }
+        if self.stage_lac(request).is_some() {
+            return;
+        }
         let lane = lane_of(&request.op);
         if self.lanes.has(lane) || self.answer_from_memory(request) != Some(true) {
             self.park(lane, frame);
         }
+    }
+
+    /// Keeps an explicit LAC out of the lanes if it can, where it would hold up the next one and
+    /// the reads that it wakes.
+    fn stage_lac(&mut self, request: &Request<'_>) -> Option<()> {
+        let (Op::WriteLac { ledger, key, body, .. }, wire) = (request.op, request.wire) else {
+            return None;
+        };
+        let service = self.service.clone();
+        let lease =
+            service.budget.long_polls.try_lease(WAIT_BYTES).filter(|_| !service.is_read_only())?;
+        let ticket = service.store.stage_lac(key, body).ok()?;
+        self.waits.push(Box::pin(async move {
+            let _lease = lease;
+            let status = service.store.synced(ticket).await.err().unwrap_or(Status::Ok);
+            Woken::Lac(Response { wire, status, reply: Reply::WriteLac { ledger } })
+        }));
+        Some(())
     }
 
     fn park(&mut self, lane: Lane, frame: &[u8]) {
@@ -230,8 +262,7 @@ impl Requests {
         previous_lac: Option<EntryId>,
         timeout_ms: u64,
     ) {
-        let Some(lease) = self.service.budget.long_polls.try_lease(LONG_POLL_BYTES + frame.len())
-        else {
+        let Some(lease) = self.service.budget.long_polls.try_lease(WAIT_BYTES + frame.len()) else {
             return respond(request, Status::TooManyRequests, &self.found, &mut self.outbox.bytes);
         };
         let (service, frame) = (self.service.clone(), Bytes::copy_from_slice(frame));
@@ -302,6 +333,7 @@ impl Requests {
                     self.runnable.push_back(lane);
                 }
             }
+            Woken::Lac(response) => response.encode(&mut self.outbox.bytes),
             Woken::Poll(frame) => self.park(lane_of(&decoded(&frame).op), &frame),
         }
     }

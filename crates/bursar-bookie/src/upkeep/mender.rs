@@ -40,9 +40,9 @@ impl Mender {
                 }
                 Err(error) => {
                     tracing::warn!(%error, "cannot tell yet which ledgers the damage touched");
-                    sleep(RETRY).await;
                 }
             }
+            sleep(RETRY).await;
         }
     }
 
@@ -75,9 +75,22 @@ impl Mender {
         if !ledger.names(bookie) || !is_closed(ledger) {
             return ledger.names(bookie);
         }
-        let held = self.upkeep.store.entry_ids(ledger.id).await.unwrap_or_default();
-        let mut held = held.into_iter();
-        !ledger.entries_on(bookie).all(|entry| held.any(|held| held == entry))
+        let mut held = Vec::new().into_iter();
+        for entry in ledger.entries_on(bookie) {
+            if !held.any(|held| held == entry) {
+                held = self
+                    .upkeep
+                    .store
+                    .entry_ids(ledger.id, entry)
+                    .await
+                    .unwrap_or_default()
+                    .into_iter();
+                if held.next() != Some(entry) {
+                    return true;
+                }
+            }
+        }
+        false
     }
 
     async fn flag(&self, ledger: LedgerId, flaw: Flaw) -> Result<()> {

@@ -15,6 +15,7 @@ use crate::blocks::Blocks;
 use crate::disk::{BLOCK_BYTES, File};
 use crate::facts::Facts;
 use crate::index::{Part, SegmentIndex, Slot};
+use crate::salvage;
 
 pub const SLOTS_PER_BLOCK: u32 = 255;
 const SLOT_BYTES: usize = 16;
@@ -171,7 +172,7 @@ pub fn slot(block: &[u8], slot: u32) -> Slot {
 /// The payloads of `count` blocks, joined.
 async fn read_blocks(file: &dyn File, salt: u64, first: u32, count: u32) -> io::Result<Vec<u8>> {
     let offset = u64::from(first) * BLOCK_BYTES as u64;
-    let blocks = file.read_at(offset, count as usize * BLOCK_BYTES).await?;
+    let (blocks, _) = salvage::read_at(file, offset, count as usize * BLOCK_BYTES).await?;
     let mut blocks = blocks.chunks(BLOCK_BYTES);
     let mut payloads = Vec::new();
     for number in first..first + count {

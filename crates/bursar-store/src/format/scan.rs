@@ -15,6 +15,7 @@ use super::{SegmentName, batch};
 use crate::disk::{BLOCK_BYTES, File};
 use crate::facts::Facts;
 use crate::index::{SegmentIndex, Slot};
+use crate::salvage;
 
 /// What is known of a segment's last batch.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,7 +31,8 @@ pub async fn scan(
     tail: Tail,
 ) -> io::Result<(SegmentIndex, u32)> {
     let size = file.size().await? as usize;
-    let bytes = &file.read_at(0, size.next_multiple_of(BLOCK_BYTES)).await?;
+    let (bytes, has_holes) = salvage::read_at(file, 0, size.next_multiple_of(BLOCK_BYTES)).await?;
+    let bytes = &bytes[..];
     let headers = find_batches(bytes, segment);
     let proven = headers.iter().map(|header| header.synced_bytes as usize).max().unwrap_or(0);
     let synced = if tail == Tail::Synced { size } else { proven };
@@ -48,6 +50,7 @@ pub async fn scan(
         // The last batch may have lost its header too.
         scan.records(end, bytes.len());
     }
+    scan.index.marks.damaged |= has_holes;
     scan.index.sort(synced as u32);
     Ok((scan.index, end as u32))
 }

@@ -26,6 +26,9 @@ pub(super) struct Batch {
     pub number: u64,
     pub segment: SegmentName,
     pub groups: Vec<Group>,
+    /// Somebody is waiting for it. Explicit LACs alone wait a moment for an entry to share a sync
+    /// with, which would otherwise wait for two.
+    pub urgent: bool,
     buffer: Blocks,
     /// Each record's group and its place in `buffer`, in arrival order.
     records: Vec<(u32, Slot)>,
@@ -36,11 +39,24 @@ pub(super) struct Batch {
 impl Batch {
     pub fn new(number: u64, segment: SegmentName) -> Self {
         let buffer = batch::begin(0);
-        Self { number, segment, groups: Vec::new(), buffer, records: Vec::new(), slots: Vec::new() }
+        Self {
+            number,
+            segment,
+            groups: Vec::new(),
+            urgent: false,
+            buffer,
+            records: Vec::new(),
+            slots: Vec::new(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
         self.records.is_empty()
+    }
+
+    /// Rises as the writer is needed more.
+    pub fn urgency(&self) -> (bool, bool) {
+        (self.urgent, !self.is_empty())
     }
 
     pub fn bytes(&self) -> usize {
@@ -63,6 +79,7 @@ impl Batch {
         let start = self.buffer.len();
         record::write(&mut self.buffer, self.segment.salt, Kind::Entry, crc, body);
         self.note_record(group, entry, start);
+        self.urgent = true;
     }
 
     pub fn add_facts(&mut self, group: u32, facts: &Facts) {
@@ -142,6 +159,7 @@ impl Batch {
     /// Keeps the allocations for a later batch.
     pub fn clear(&mut self) {
         self.buffer.resize(batch::HEADER_BYTES);
+        self.urgent = false;
         self.groups.clear();
         self.records.clear();
     }

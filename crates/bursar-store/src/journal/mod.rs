@@ -71,8 +71,8 @@ impl Journal {
 
     pub fn lock(&self, journals: usize) -> Appender<'_> {
         let staging = self.staging.lock();
-        let was_empty = staging.open.is_empty();
-        Appender { journal: self, journals: journals as u64, staging: Some(staging), was_empty }
+        let urgency = staging.open.urgency();
+        Appender { journal: self, journals: journals as u64, staging: Some(staging), urgency }
     }
 
     pub fn synced_batch(&self) -> u64 {
@@ -91,7 +91,7 @@ impl Journal {
         self.taken.wait_for(|&taken| (taken >= ticket.batch).then_some(())).await;
     }
 
-    /// Has the writer look at its directory.
+    /// Has an idle writer look at its directory and its next file.
     pub fn nudge(&self) {
         self.staged.notify_one();
     }
@@ -136,7 +136,7 @@ pub struct Appender<'a> {
     journals: u64,
     /// `None` only while dropping.
     staging: Option<MutexGuard<'a, Staging>>,
-    was_empty: bool,
+    urgency: (bool, bool),
 }
 
 impl Appender<'_> {
@@ -166,6 +166,12 @@ impl Appender<'_> {
         (open.bytes() >= limit).then_some(open.number).map(|batch| self.ticket(batch))
     }
 
+    /// Has what is staged synced at once.
+    pub(crate) fn hurry(&mut self) {
+        let open = &mut self.staging().open;
+        open.urgent |= !open.is_empty();
+    }
+
     #[inline]
     pub(crate) fn ticket(&self, batch: u64) -> Ticket {
         Ticket { journal: self.journal.number, batch }
@@ -180,8 +186,7 @@ impl Appender<'_> {
 impl Drop for Appender<'_> {
     /// Unlocks first, or the writer would wake only to wait for the lock.
     fn drop(&mut self) {
-        let has_work = self.staging.take().is_some_and(|staging| !staging.open.is_empty());
-        if has_work && self.was_empty {
+        if self.staging.take().is_some_and(|staging| staging.open.urgency() > self.urgency) {
             self.journal.staged.notify_one();
         }
     }

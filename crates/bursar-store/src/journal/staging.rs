@@ -119,6 +119,7 @@ impl Gate {
             self.facts.incarnation = open.segment.incarnation(*created);
             self.facts.inherits = self.inherits;
         }
+        self.facts.orphaned = false;
         self.facts.key = self.facts.key.or(key);
         self.facts.origin = self.facts.origin.max(self.origin);
         self.described_in = open.segment.id;
@@ -139,6 +140,8 @@ pub(crate) struct Staging {
     pub(super) closed: bool,
     /// Its file has failed, and the next is not there yet.
     suspended: bool,
+    /// What is left of the segment is kept for fences and drops, which bring space back.
+    pub(super) cramped: bool,
 }
 
 impl Staging {
@@ -153,6 +156,7 @@ impl Staging {
             evictions: 0,
             closed: false,
             suspended: false,
+            cramped: false,
         }
     }
 
@@ -195,7 +199,8 @@ impl Staging {
 
     /// `facts` must be all that batches up to `synced` say of the ledger.
     pub fn load(&mut self, ledger: LedgerId, facts: Facts, synced: u64, damaged: bool) -> Loaded {
-        if self.gates.len() >= self.max_gates {
+        // Evicting this very gate would put outdated facts in its place.
+        if self.gates.len() >= self.max_gates && !self.gates.contains_key(&ledger) {
             self.evict_idle_half(synced);
         }
         self.clock += 1;
@@ -248,6 +253,9 @@ impl Staging {
                 return Err(NotStaged::NotAdmitted);
             }
             gate.highest = gate.highest.max(Some(id));
+        }
+        if self.cramped {
+            return Err(NotStaged::Refused(Status::ReadOnly));
         }
         if gate.described_in != self.open.segment.id || gate.facts.key.is_none() {
             gate.describe(ledger, Some(*key), &mut self.open, &mut self.created);
@@ -308,6 +316,7 @@ impl Staging {
         let facts = Facts { dropped: true, ..std::mem::take(&mut gate.facts) };
         let group = gate.join(loaded.ledger, &mut self.open);
         self.open.add_facts(group, &facts);
+        self.open.urgent = true;
         *gate =
             Gate { stamp: gate.stamp, batch: gate.batch, used_at: gate.used_at, ..Gate::default() };
         Some(facts)

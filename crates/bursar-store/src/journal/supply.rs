@@ -37,7 +37,7 @@ impl JournalFile {
     }
 
     /// Reuses or removes the file of a segment that has a durable copy elsewhere. Failing both,
-    /// the next start removes it.
+    /// the next start deals with it.
     pub async fn recycle(mut self, shared: &Shared, written_bytes: usize) {
         let (path, space) = (self.path(shared), &shared.space);
         let is_wanted = Arc::get_mut(&mut self.file).is_some()

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 
 use super::Journal;
 use super::batch::Batch;
@@ -12,12 +13,14 @@ use crate::error::{At, DiskError};
 use crate::format::batch;
 use crate::index::SegmentIndex;
 use crate::recent::Chunk;
-use crate::space::Role;
+use crate::space::{Claim, RETRY, Role};
 use crate::store::Shared;
 use crate::upkeep::sealer::Closed;
 
 /// After this long without records, an empty batch proves that the last one was synced.
 const IDLE: Duration = Duration::from_millis(50);
+/// How long a batch that is not urgent waits for company.
+const LINGER: Duration = Duration::from_millis(10);
 /// Below this, syncing over fresh blocks costs more than writing them twice would.
 const SMALL_BATCH_BYTES: usize = 256 << 10;
 /// How many batches show what a segment's load is like.
@@ -66,7 +69,14 @@ impl Segment {
         shared.space.check(self.file.dir)?;
         let file = &self.file.file;
         let outcome = async {
-            file.write_at(self.len as u64, blocks).await?;
+            // Unlike a failed sync, a write that found no room can safely be repeated.
+            while let Err(error) = file.write_at(self.len as u64, blocks).await {
+                if error.kind() != std::io::ErrorKind::StorageFull {
+                    return Err(error);
+                }
+                shared.space.make_room(self.file.dir, blocks.len() as u64, Claim::Urgent).await;
+                tokio::time::sleep(RETRY).await;
+            }
             file.sync().await
         };
         // The path is built only on failure.
@@ -113,7 +123,7 @@ impl Writer {
     async fn write(&mut self, journal: &Journal, batch: &mut Batch) -> Result<(), DiskError> {
         while self.wait_for_work(journal).await? {
             let must_roll = self.fill(0, 0) >= 1.0 || self.must_leave();
-            if !self.secure_next_file(must_roll).await {
+            if must_roll && !self.secure_next_file(true).await {
                 break;
             }
             let next = self.take(journal, batch, must_roll);
@@ -143,19 +153,29 @@ impl Writer {
 
     /// False once the journal is closed and drained.
     async fn wait_for_work(&mut self, journal: &Journal) -> Result<bool, DiskError> {
+        let mut linger_until = None;
         loop {
-            let (empty, closed) = {
-                let staging = journal.staging.lock();
-                (staging.open.is_empty(), staging.closed)
-            };
-            if !empty || closed {
-                return Ok(!empty);
-            }
             self.secure_next_file(false).await;
-            if self.must_leave() {
+            let cramped = self.next.is_none()
+                && self.fill(0, 0) >= 0.5
+                && self.shared.space.full.read(|full| *full);
+            let ((urgent, has_records), closed) = {
+                let mut staging = journal.staging.lock();
+                staging.cramped = cramped;
+                (staging.open.urgency(), staging.closed)
+            };
+            if urgent || closed {
+                return Ok(has_records);
+            }
+            if has_records
+                && *linger_until.get_or_insert_with(|| Instant::now() + LINGER) <= Instant::now()
+                || self.must_leave()
+            {
                 return Ok(true);
             }
-            if !self.current.unproven {
+            if let Some(deadline) = linger_until {
+                let _ = tokio::time::timeout_at(deadline, journal.staged.notified()).await;
+            } else if !self.current.unproven {
                 journal.staged.notified().await;
             } else if tokio::time::timeout(IDLE, journal.staged.notified()).await.is_err() {
                 self.current.prove_synced(&self.shared).await?;

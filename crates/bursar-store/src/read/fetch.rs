@@ -27,7 +27,7 @@ pub(super) struct Copies {
     files: Vec<Arc<dyn File>>,
     pub slots: Vec<(usize, Slot)>,
     /// An index that may hold the first entry asked for could not be read.
-    pub incomplete: bool,
+    incomplete: bool,
 }
 
 /// Where a ledger is, as of one moment.
@@ -72,7 +72,7 @@ impl Shared {
 
     /// Adds the slots that sealed segments have from `first` on: about `bytes` of them, and
     /// always every copy of `first` itself.
-    pub(super) async fn add_sealed_copies(
+    async fn add_sealed_copies(
         self: &Arc<Self>,
         ledger: LedgerId,
         mut copies: Copies,
@@ -108,7 +108,7 @@ impl Shared {
                     if error.kind() != io::ErrorKind::NotFound {
                         tracing::error!(segment = extent.segment, %error, "cannot read an index");
                     }
-                    copies.incomplete |= extent.first <= first || bytes == usize::MAX;
+                    copies.incomplete |= extent.first <= first;
                 }
                 total += taken;
             }

@@ -1,6 +1,7 @@
 //! Reads: from the tail cache, from windows read ahead, or from disk.
 
 mod fetch;
+mod listing;
 pub(crate) mod windows;
 
 use std::sync::Arc;
@@ -10,7 +11,6 @@ use bursar_protocol::{EntryId, LedgerId, Status};
 use bytes::Bytes;
 use futures::FutureExt;
 
-use self::fetch::Located;
 use self::windows::Window;
 use crate::Store;
 
@@ -101,40 +101,6 @@ impl Store {
             lac = lac.max(window.lac);
         }
         Ok(lac)
-    }
-
-    /// The highest entry held.
-    pub async fn last_entry(&self, ledger: LedgerId) -> Result<EntryId, Status> {
-        let marks = self.marks();
-        let located =
-            self.0.locate(ledger, |part| &part.slots[part.slots.len().max(1) - 1..]).await?;
-        if self.0.miss(marks, &located.holdings.facts) == Status::Unknown {
-            return Err(Status::Unknown);
-        }
-        let unsealed = located.copies.slots.iter().map(|(_, slot)| slot.entry);
-        let sealed = located.holdings.extents.iter().map(|extent| extent.last);
-        unsealed.chain(sealed).max().ok_or(Status::NoEntry)
-    }
-
-    /// The ids of the entries held, ascending.
-    pub async fn entry_ids(&self, ledger: LedgerId) -> Result<Vec<EntryId>, Status> {
-        let list = || async {
-            let Located { holdings, copies } = self.0.locate(ledger, |part| &part.slots).await?;
-            let copies =
-                self.0.add_sealed_copies(ledger, copies, holdings.extents, 0, usize::MAX).await;
-            let mut ids: Vec<_> = copies.slots.iter().map(|(_, slot)| slot.entry).collect();
-            ids.sort();
-            ids.dedup();
-            if copies.incomplete { Err(Status::Io) } else { Ok(ids) }
-        };
-        self.0.despite_compaction(list).await
-    }
-
-    /// How many copies of a ledger's entries are held. Cheaper than listing them.
-    pub async fn copies(&self, ledger: LedgerId) -> Result<u64, Status> {
-        let Located { holdings, copies } = self.0.locate(ledger, |part| &part.slots).await?;
-        let sealed: u64 = holdings.extents.iter().map(|extent| u64::from(extent.count)).sum();
-        Ok(sealed + copies.slots.len() as u64)
     }
 
     fn gather(&self, ledger: LedgerId, gather: &mut Gather<'_>) -> Option<EntryId> {

@@ -18,6 +18,7 @@ use crate::catalog::Usage;
 use crate::error::DiskError;
 use crate::format::footer::Summary;
 use crate::format::{SegmentId, SegmentName, record};
+use crate::journal::Journal;
 use crate::space::{Claim, Role};
 use crate::store::Shared;
 
@@ -62,10 +63,7 @@ impl Compactor<'_> {
         let unsealed_bytes = shared.recent.read().unsealed_bytes();
         shared.space.replenish(sealed_bytes + unsealed_bytes).await;
         shared.space.measure().await;
-        // A journal that is idle must still leave a directory that is being retired.
-        if shared.space.dirs(Role::Journal).any(|(dir, _)| !shared.space.is_usable(dir)) {
-            shared.journals.iter().for_each(|journal| journal.nudge());
-        }
+        shared.journals.iter().for_each(Journal::nudge);
         shared.save_manifest().await?;
         if !shared.catalog.has_drops() && self.choose(&segments).is_empty() {
             return Ok(false);
@@ -125,8 +123,10 @@ impl Compactor<'_> {
             }
         }
         // A scan stood in for a footer, and may not have found all that the footer listed.
-        if victims.iter().any(|victim| shared.sealed.broken().contains(victim)) {
-            shared.manifest.update(|manifest| manifest.marks.report_damage());
+        let is_lossy = victims.iter().any(|victim| shared.sealed.broken().contains(victim));
+        let report_damage = || shared.manifest.update(|manifest| manifest.marks.report_damage());
+        if is_lossy {
+            report_damage();
             shared.save_manifest().await?;
         }
         let mut replacement = None;
@@ -147,6 +147,10 @@ impl Compactor<'_> {
             None => catalog.retire(&victims),
         }
         drop(live);
+        if is_lossy {
+            // Again, since an assessment that is under way has seen the old segment.
+            report_damage();
+        }
         shared.remove_replaced(&victims).await;
         shared.checkpoint(&mut catalog).await.map(|()| true)
     }

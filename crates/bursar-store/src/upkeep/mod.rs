@@ -20,7 +20,7 @@ impl Shared {
         // The manifest must remember any fence or loss that the catalog is about to forget.
         self.save_manifest().await?;
         self.space.make_room_for_catalog(catalog.unwritten_bytes() as u64).await;
-        let listed = catalog.checkpoint().await.at(&self.catalog_dir)?;
+        let listed = self.check_catalog(catalog.checkpoint().await).await?;
         self.manifest.update(|manifest| manifest.unlisted.retain(|id| !listed.contains(id)));
         self.save_manifest().await
     }

@@ -11,6 +11,7 @@ use crate::disk::{BLOCK_BYTES, File};
 use crate::facts::Facts;
 use crate::format::SegmentId;
 use crate::index::Slot;
+use crate::salvage;
 use crate::store::Shared;
 
 /// Reading through this much is cheaper than a second request.
@@ -82,8 +83,8 @@ impl Live {
             let (first, last) = (span[0].1, span[span.len() - 1].1);
             let start = first.slot.offset as usize / BLOCK_BYTES * BLOCK_BYTES;
             let len = (last.slot.end() as usize).next_multiple_of(BLOCK_BYTES) - start;
-            let blocks = self.files[first.file].read_at(start as u64, len).await;
-            let blocks = blocks.map_err(|error| (first.file, error))?;
+            let blocks = salvage::read_at(&*self.files[first.file], start as u64, len).await;
+            let (blocks, _) = blocks.map_err(|error| (first.file, error))?;
             for (number, Place { slot, .. }) in span {
                 let range = slot.offset as usize - start..slot.end() as usize - start;
                 if range.end <= blocks.len() {

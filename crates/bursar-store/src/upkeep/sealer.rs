@@ -16,6 +16,7 @@ use crate::format::footer::{self, Summary};
 use crate::index::{Part, SegmentIndex, Slot};
 use crate::journal::supply::JournalFile;
 use crate::recent::Chunk;
+use crate::salvage;
 use crate::space::{Claim, RETRY, Role};
 use crate::store::Shared;
 
@@ -158,7 +159,7 @@ impl Source {
         let mut chunks = shared.recent.write().lend(closed.file.name.id, closed.len as usize);
         let missing = chunks.first().map_or(closed.len, |chunk| chunk.offset) as usize;
         if missing > 0 {
-            let bytes = closed.file.file.read_at(0, missing).await?;
+            let (bytes, _) = salvage::read_at(&*closed.file.file, 0, missing).await?;
             // A torn last batch may claim more blocks than the file has.
             if bytes.len() + BLOCK_BYTES <= missing {
                 return Err(io::ErrorKind::UnexpectedEof.into());

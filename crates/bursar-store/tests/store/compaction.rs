@@ -32,7 +32,7 @@ async fn space_comes_back_under_a_reader_and_the_fence_stays() {
         open.drop_ledger(ledger).await;
     }
     while site.sealed_bytes() > 2 * LEDGER_BYTES {
-        assert_eq!(open.store.entry_ids(3).await, Ok(Vec::from_iter(0..ENTRIES)));
+        assert_eq!(open.entry_ids(3).await, Ok(Vec::from_iter(0..ENTRIES)));
     }
     for _ in 0..2 {
         assert_whole(&open, 3).await;
@@ -84,7 +84,7 @@ async fn small_segments_are_merged() {
     }
     let open = site.open().await;
     until(|| site.journal_segments().len() == 1 && site.sealed_segments().len() < 16).await;
-    assert_eq!(open.store.entry_ids(1).await, Ok(Vec::from_iter(0..20)));
+    assert_eq!(open.entry_ids(1).await, Ok(Vec::from_iter(0..20)));
     open.stop().await;
 }
 

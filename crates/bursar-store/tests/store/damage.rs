@@ -185,8 +185,32 @@ async fn a_directory_that_comes_back_is_merged_with_what_was_written_meanwhile()
     site.config.losses = 2;
     let mut open = site.open().await;
     for _ in 0..2 {
-        assert_eq!(open.store.entry_ids(1).await, Ok(Vec::from_iter(0..=ENTRIES)));
+        assert_eq!(open.entry_ids(1).await, Ok(Vec::from_iter(0..=ENTRIES)));
         assert_serves_all_but(&open, ENTRIES, Status::Unknown).await;
+        open = site.reopen_sealed(open).await;
+    }
+    open.stop().await;
+}
+
+#[tokio::test]
+async fn entries_whose_first_facts_record_rots_join_the_next_segments_ledger() {
+    let site = Site::new(1 << 20);
+    filled(&site).await.stop().await;
+    let first = site.journal_segments().remove(0);
+    let mut bytes = std::fs::read(&first).unwrap();
+    let open = site.open().await;
+    until(|| !first.exists()).await;
+    open.add(&[entry(1, ENTRIES, 500)]).await.unwrap();
+    open.stop().await;
+
+    // As if the first segment had never been sealed.
+    std::fs::remove_file(&site.sealed_segments()[0]).unwrap();
+    let facts_end = position(&bytes, 0) - RECORD_HEADER_BYTES;
+    bytes[facts_end - 5] ^= 1;
+    std::fs::write(&first, bytes).unwrap();
+    let mut open = site.open().await;
+    for _ in 0..2 {
+        assert_eq!(open.entry_ids(1).await, Ok(Vec::from_iter(0..=ENTRIES)));
         open = site.reopen_sealed(open).await;
     }
     open.stop().await;

@@ -99,3 +99,18 @@ async fn listing_pages_through_the_journal_and_the_catalog() {
     assert_eq!(open.ledgers().await, Vec::from_iter(0..6000));
     open.stop().await;
 }
+
+#[tokio::test]
+async fn entry_ids_are_listed_in_pages_across_overlapping_segments() {
+    let site = Site::new(1 << 20);
+    let open = site.open().await;
+    for first in [1, 0] {
+        open.add(&Vec::from_iter((first..40_000).step_by(2).map(|id| entry(1, id, 0))))
+            .await
+            .unwrap();
+    }
+    assert!(open.store.entry_ids(1, 0).await.unwrap().len() < 40_000);
+    let open = site.reopen_sealed(open).await;
+    assert_eq!(open.entry_ids(1).await, Ok(Vec::from_iter(0..40_000)));
+    open.stop().await;
+}

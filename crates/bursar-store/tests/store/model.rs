@@ -49,10 +49,7 @@ async fn check(open: &Open, model: &Model, id: LedgerId, rng: &mut Rng) {
     };
     let last = ledger.entries.keys().next_back().copied();
     assert_eq!(open.store.last_entry(id).await, last.ok_or(Status::NoEntry));
-    assert_eq!(
-        open.store.entry_ids(id).await.unwrap(),
-        Vec::from_iter(ledger.entries.keys().copied())
-    );
+    assert_eq!(open.entry_ids(id).await.unwrap(), Vec::from_iter(ledger.entries.keys().copied()));
     let facts = open.store.facts(id).await.unwrap();
     assert_eq!(
         (facts.fenced, facts.lac),

@@ -135,6 +135,17 @@ impl Open {
         Ok(out.remove(0))
     }
 
+    pub async fn entry_ids(&self, ledger: LedgerId) -> Result<Vec<EntryId>, Status> {
+        let mut all: Vec<EntryId> = Vec::new();
+        loop {
+            let page = self.store.entry_ids(ledger, all.last().map_or(0, |last| last + 1)).await?;
+            if page.is_empty() {
+                return Ok(all);
+            }
+            all.extend(page);
+        }
+    }
+
     pub async fn drop_ledger(&self, ledger: LedgerId) {
         assert!(self.store.drop_ledger(self.store.load(ledger).await.unwrap()));
         self.store.force(ledger).await.unwrap();

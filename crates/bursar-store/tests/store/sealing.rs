@@ -58,6 +58,6 @@ async fn the_journal_stays_bounded_and_reused_files_bring_nothing_back() {
     open.drop_ledger(0).await;
     let open = site.reopen_sealed(open).await;
     assert_eq!(open.ledgers().await, [1]);
-    assert_eq!(open.store.entry_ids(1).await, Ok(Vec::from_iter(0..300)));
+    assert_eq!(open.entry_ids(1).await, Ok(Vec::from_iter(0..300)));
     open.stop().await;
 }
