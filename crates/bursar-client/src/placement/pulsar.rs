@@ -57,8 +57,11 @@ impl Directory {
 /// Follows the `bookies` node, parsing each value once.
 pub(super) struct PulsarNode {
     json: Followed<Vec<u8>>,
-    parsed: Mutex<Option<(Arc<Vec<u8>>, Arc<Directory>)>>,
+    parsed: Mutex<Option<Parsed>>,
 }
+
+/// The value last seen, and the last good one.
+type Parsed = (Arc<Vec<u8>>, Arc<Directory>);
 
 impl PulsarNode {
     pub(super) fn new(metadata: &Metadata) -> Self {
