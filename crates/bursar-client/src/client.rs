@@ -39,10 +39,10 @@ impl Client {
         OpenLedger::new(self.0.clone(), id)
     }
 
-    /// Deletes a ledger. Bookies free its space later. A ledger that is already gone is no error.
-    pub async fn delete(&self, id: LedgerId) -> Result<()> {
-        self.0.metadata.delete_ledger(id).await?;
-        Ok(())
+    /// Deletes a ledger, open or closed, and returns whether it existed. Bookies free its space
+    /// later.
+    pub async fn delete(&self, id: LedgerId) -> Result<bool> {
+        Ok(self.0.metadata.delete_ledger(id).await?)
     }
 
     /// The bytes now counted against [`ClientBuilder::memory_bytes`].
@@ -88,6 +88,14 @@ impl ClientBuilder {
     /// How long one bookie may take over one request before it counts as failed. The default is 5 s.
     pub fn request_timeout(mut self, timeout: Duration) -> Self {
         self.0.transport.request_timeout = timeout;
+        self
+    }
+
+    /// How long a reader waits for one bookie before it asks another as well. A bookie that is
+    /// overtaken that way is asked last, and kept out of new ensembles, for a while. The default is
+    /// 250 ms; `Duration::MAX` turns it off.
+    pub fn speculate_after(mut self, delay: Duration) -> Self {
+        self.0.speculate_after = delay.max(Duration::from_millis(1));
         self
     }
 

@@ -22,6 +22,7 @@ pub(crate) struct Settings {
     pub(crate) append_timeout: Duration,
     pub(crate) delay_ensemble_change: bool,
     pub(crate) recovery_batch_size: usize,
+    pub(crate) speculate_after: Duration,
     pub(crate) transport: Options,
     pub(crate) placement: Placement,
 }
@@ -33,6 +34,7 @@ impl Default for Settings {
             append_timeout: Duration::from_secs(30),
             delay_ensemble_change: false,
             recovery_batch_size: 1024,
+            speculate_after: Duration::from_millis(250),
             transport: Options::default(),
             placement: Placement::default(),
         }
@@ -44,8 +46,6 @@ pub(crate) struct Cluster {
     pub(crate) settings: Settings,
     pub(crate) metadata: Metadata,
     pub(crate) pool: Pool<AddressBook>,
-    /// For requests that must not share a socket with those of writers and readers.
-    pub(crate) side_pool: Pool<AddressBook>,
     pub(crate) memory: Memory,
     pub(crate) health: Health,
     pub(crate) placer: Placer,
@@ -61,10 +61,8 @@ struct Tasks {
 
 impl Cluster {
     pub(crate) fn new(metadata: Metadata, env: Env, settings: Settings) -> Self {
-        let silent_after = settings.transport.request_timeout / 4;
-        let addresses = AddressBook::new(metadata.clone(), silent_after);
+        let addresses = AddressBook::new(metadata.clone(), settings.transport.request_timeout / 4);
         Self {
-            side_pool: Pool::new(env.clone(), addresses.clone(), settings.transport),
             pool: Pool::new(env.clone(), addresses, settings.transport),
             memory: Memory::new(settings.memory_bytes),
             health: Health::default(),
@@ -105,7 +103,6 @@ impl Cluster {
         };
         futures::future::join_all(running.into_values().map(Task::cancel)).await;
         self.pool.close().await;
-        self.side_pool.close().await;
         self.metadata.close().await;
     }
 

@@ -58,6 +58,9 @@ pub enum Error {
     #[error("{reason}")]
     Metadata { reason: String },
 
+    /// The [blocking](crate::blocking) client could not start its threads.
+    #[error("cannot start the client's threads ({reason}): check the process's limits")]
+    NoRuntime { reason: String },
     /// The metadata store does not answer.
     #[error("{reason}")]
     Unreachable { reason: String },
@@ -134,6 +137,7 @@ impl Error {
             | Self::InvalidPlacement { .. }
             | Self::Metadata { .. } => ErrorKind::Invalid,
             Self::Unreachable { .. }
+            | Self::NoRuntime { .. }
             | Self::NotEnoughBookies { .. }
             | Self::Placement { .. }
             | Self::BookieUnavailable { .. }

@@ -30,6 +30,7 @@
 
 mod address;
 mod alarm;
+pub mod blocking;
 mod client;
 mod cluster;
 mod error;
@@ -54,5 +55,5 @@ pub use bytes::Bytes;
 pub use client::{Client, ClientBuilder};
 pub use error::{AppendError, Error, ErrorKind, Result};
 pub use inspect::{BookieInfo, EntryList, LedgerIds, ListLedgers};
-pub use read::{Entries, Entry, OpenLedger, Reader};
+pub use read::{Entries, Entry, OpenLedger, Reader, Tail};
 pub use write::{AdvancedWriter, CreateLedger, Receipt, Writer};

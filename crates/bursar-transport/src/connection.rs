@@ -44,6 +44,7 @@ pub(crate) struct Shared {
 pub(crate) struct State {
     pub(crate) calls: Calls,
     pub(crate) outbox: Outbox,
+    breaks: u64,
     closed: bool,
 }
 
@@ -90,6 +91,7 @@ impl Shared {
     pub(crate) fn fail_all(&self, error: &Error) {
         let mut post = Post::default();
         let mut state = self.state.lock();
+        state.breaks += 1;
         state.closed |= *error == Error::Closed;
         state.calls.fail_all(error, &mut post);
         let unsent = std::mem::take(&mut state.outbox);
@@ -172,13 +174,13 @@ impl Connection {
                 }
                 (_, Op::BatchRead { request_id, .. }) => {
                     *request_id = number;
-                    calls.expect_numbered(0, mailbox, tag);
+                    calls.expect_numbered(mailbox, tag);
                 }
                 (_, Op::LongPoll { timeout_ms: Some(wait_ms), .. }) => {
                     let sweeps = wait_ms.div_ceil(shared.sweep_interval().as_millis() as u64);
-                    calls.expect_numbered(sweeps, mailbox, tag);
+                    calls.expect_parked(sweeps, mailbox, tag);
                 }
-                _ => calls.expect_numbered(0, mailbox, tag),
+                _ => calls.expect_numbered(mailbox, tag),
             }
             let wire = match shared.version {
                 Version::V2 => Wire::V2 { version: 2 },
@@ -209,6 +211,12 @@ impl Connection {
             state.calls.expect_adds(ledger, entries.into_iter(), mailbox, tag);
             state.outbox.push(frames);
         });
+    }
+
+    /// How many sockets it has lost or failed to open. Replies between two equal counts came over
+    /// one socket, and so from one run of the bookie.
+    pub fn breaks(&self) -> u64 {
+        self.shared.state.lock().breaks
     }
 
     /// Ends the task and the socket. Unanswered and later requests fail with [`Error::Closed`].

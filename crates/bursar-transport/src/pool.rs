@@ -18,7 +18,7 @@ pub trait Resolver: Send + Sync + 'static {
     fn resolve(&self, id: &Self::Id) -> impl Future<Output = Result<(String, u16), String>> + Send;
 }
 
-/// One connection for each bookie and wire version in use.
+/// A main, a side and an isolated connection for each bookie and wire version, as far as they are in use.
 pub struct Pool<R: Resolver> {
     env: Env,
     resolver: Arc<R>,
@@ -27,8 +27,15 @@ pub struct Pool<R: Resolver> {
 }
 
 struct State<Id> {
-    connections: HashMap<(Id, Version), Connection>,
+    connections: HashMap<(Id, Version, Role), Connection>,
     closed: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Role {
+    Main,
+    Side,
+    Isolated,
 }
 
 impl<R: Resolver> Pool<R> {
@@ -40,18 +47,34 @@ impl<R: Resolver> Pool<R> {
 
     /// The connection to a bookie. It stays good until the pool closes, so callers may keep it.
     pub fn connection(&self, id: &R::Id, version: Version) -> Connection {
+        self.connection_in(Role::Main, id, version)
+    }
+
+    /// A second connection, for requests that must neither wait behind those on the main one nor
+    /// take them along if the bookie hangs up.
+    pub fn side_connection(&self, id: &R::Id, version: Version) -> Connection {
+        self.connection_in(Role::Side, id, version)
+    }
+
+    /// A third, for rare requests that can share a socket with neither.
+    pub fn isolated_connection(&self, id: &R::Id, version: Version) -> Connection {
+        self.connection_in(Role::Isolated, id, version)
+    }
+
+    fn connection_in(&self, role: Role, id: &R::Id, version: Version) -> Connection {
         let mut state = self.state.lock();
         if state.closed {
             return Connection::closed(version, self.options);
         }
-        let connection = state.connections.entry((id.clone(), version)).or_insert_with(|| {
-            let (resolver, id) = (self.resolver.clone(), id.clone());
-            let locate = Box::new(move || {
-                let (resolver, id) = (resolver.clone(), id.clone());
-                async move { resolver.resolve(&id).await }.boxed()
+        let connection =
+            state.connections.entry((id.clone(), version, role)).or_insert_with(|| {
+                let (resolver, id) = (self.resolver.clone(), id.clone());
+                let locate = Box::new(move || {
+                    let (resolver, id) = (resolver.clone(), id.clone());
+                    async move { resolver.resolve(&id).await }.boxed()
+                });
+                Connection::locating(&self.env, locate, version, self.options)
             });
-            Connection::locating(&self.env, locate, version, self.options)
-        });
         connection.clone()
     }
 

@@ -3,9 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bursar_protocol::{Op, Reply, Status};
 use bursar_runtime::HashMap;
-use bursar_transport::Version;
 use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -111,17 +109,10 @@ impl Cluster {
     }
 
     async fn refresh_free_space(&self, bookie: &BookieId) {
-        let connection = self.pool.connection(bookie, Version::V3);
-        let Ok(frame) = connection.call(Op::BookieInfo { total: false, free: true }, false).await
-        else {
-            return;
-        };
-        let response = frame.response();
-        if let (Status::Ok, Reply::BookieInfo { free_bytes, .. }) =
-            (response.status, response.reply)
+        if let Ok(info) = self.bookie_info(bookie).await
             && let Some(report) = self.placer.free_space.0.lock().get_mut(bookie)
         {
-            report.free_bytes = free_bytes;
+            report.free_bytes = Some(info.free_bytes);
         }
     }
 }

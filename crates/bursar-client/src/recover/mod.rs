@@ -2,8 +2,8 @@
 //!
 //! 1. Mark it as in recovery, which stops the writer from changing the ensemble.
 //! 2. Fence that ensemble, and learn which entries are certainly confirmed.
-//! 3. Read on from there. Every read fences too, so no bookie says "absent" and takes the entry
-//!    afterwards.
+//! 3. Read on from there. Every read whose "absent" counts fences too, so no bookie says that and
+//!    takes the entry afterwards.
 //! 4. Write each entry found back to an ack quorum, byte for byte. A recomputed last add confirmed
 //!    could show readers an entry that a rival recovery then closes the ledger before.
 //! 5. Store the end, together with any bookies replaced in step 4. Until then those changes stay in
@@ -12,14 +12,14 @@
 //! Any number of recoveries may run at once, and one may stop at any point.
 
 mod scan;
+#[cfg(test)]
+mod tests;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bursar_metadata::{Fragment, LedgerMetadata, LedgerState, Quorum, Versioned};
 use bursar_protocol::{EntryId, Op, Reply};
-use bursar_transport::{Connection, Delivery, Mailbox, Outcome, Version};
-use bytes::Bytes;
+use bursar_transport::{Connection, Delivery, Frame, Mailbox, Outcome, Version};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::time::Instant;
@@ -28,8 +28,8 @@ use self::scan::{Recovered, Scan, Verdict};
 use crate::cluster::Cluster;
 use crate::fault::{self, Fault};
 use crate::keys::Keys;
-use crate::memory::{Memory, Reservation};
-use crate::replicate::{Replication, Shipment};
+use crate::memory::Reservation;
+use crate::replicate::{Backlog, OpenBatch, Position, Replication, Route};
 use crate::survey::{Question, survey};
 use crate::transition::{self, is_closed};
 use crate::{Error, Result};
@@ -37,6 +37,8 @@ use crate::{Error, Result};
 /// For entries being read and written back, if the client can spare it, and if it cannot.
 const MEMORY_BYTES: usize = 32 << 20;
 const MIN_MEMORY_BYTES: usize = 1 << 20;
+/// The most that one batch read asks for. The next is read while this one is written back.
+const BATCH_BYTES: usize = 1 << 20;
 /// How many request timeouts a write-back may take: enough to lose a bookie and its replacement.
 const TIMEOUTS_OF_PATIENCE: u32 = 3;
 
@@ -92,21 +94,21 @@ async fn find_end(
 
 /// The entries past the last one that is known to be confirmed.
 struct Tail<'a> {
+    cluster: &'a Cluster,
     metadata: &'a LedgerMetadata,
     keys: &'a Keys,
     striping: Quorum,
     /// The writer's last ensemble.
     sources: Vec<Connection>,
-    mailbox: Mailbox,
+    singles: Mailbox,
+    batches: Mailbox,
     scan: Scan,
     has_ended: bool,
     /// The ledger's length through the last entry found.
     ledger_bytes: Option<u64>,
     replication: Replication,
-    /// The bodies of the entries just below the scan's head.
-    held: VecDeque<Bytes>,
-    held_bytes: usize,
-    memory: &'a Memory,
+    /// The entries just below the scan's head, which `reservation` covers.
+    held: Backlog<()>,
     reservation: Option<Reservation>,
 }
 
@@ -120,19 +122,26 @@ impl<'a> Tail<'a> {
         let (striping, ensemble) = (metadata.quorum, &metadata.last_fragment().ensemble);
         let timeout = cluster.settings.transport.request_timeout;
         let patience = timeout.saturating_mul(TIMEOUTS_OF_PATIENCE);
+        let route = Route::Recovery;
+        let mut scan = Scan::new(striping, first, cluster.settings.recovery_batch_size);
+        for bookie in cluster.health.unbatched() {
+            if let Some(index) = ensemble.iter().position(|member| *member == bookie) {
+                scan.forgo_batches(index);
+            }
+        }
         Self {
+            cluster,
             metadata,
             keys,
             striping,
             sources: ensemble.iter().map(|id| cluster.pool.connection(id, Version::V3)).collect(),
-            mailbox: Mailbox::default(),
-            scan: Scan::new(striping, first),
+            singles: Mailbox::default(),
+            batches: Mailbox::default(),
+            scan,
             has_ended: false,
             ledger_bytes: None,
-            replication: Replication::new(cluster.clone(), metadata, first, Version::V3, patience),
-            held: VecDeque::new(),
-            held_bytes: 0,
-            memory: &cluster.memory,
+            replication: Replication::new(cluster.clone(), metadata, first, route, patience),
+            held: Backlog::new(),
             reservation: None,
         }
     }
@@ -140,7 +149,7 @@ impl<'a> Tail<'a> {
     /// Gets every entry up to the end onto an ack quorum. Returns the fragments that this took.
     async fn rewrite(&mut self) -> Result<Vec<Fragment>> {
         let mut fragments = Vec::new();
-        let mut deliveries = Vec::new();
+        let (mut singles, mut batches) = (Vec::new(), Vec::new());
         loop {
             self.take_verdicts()?;
             self.write_back()?;
@@ -156,47 +165,88 @@ impl<'a> Tail<'a> {
                         self.replication.adopt(fragment);
                     }
                 }
-                () = self.mailbox.receive(&mut deliveries), if !self.has_ended => {
-                    deliveries.drain(..).for_each(|delivery| self.record(delivery));
+                () = self.batches.receive(&mut batches), if !self.has_ended => {
+                    batches.drain(..).for_each(|delivery| self.record_batch(delivery));
+                }
+                () = self.singles.receive(&mut singles), if !self.has_ended => {
+                    for Delivery { tag, outcome } in singles.drain(..) {
+                        let (entry, index) = self.untag(tag);
+                        self.scan.record(entry, index, || sound_copy(self.keys, entry, outcome));
+                    }
                 }
             }
         }
     }
 
     fn ask(&mut self) {
-        let (ledger, fence) = (self.keys.ledger, Some(self.keys.master));
-        if self.reservation.is_none() && self.held_bytes > MIN_MEMORY_BYTES / 16 {
-            self.reservation = self.memory.try_reserve_spare(MEMORY_BYTES);
+        let held_bytes = self.held.bytes();
+        if self.reservation.is_none() && held_bytes > MIN_MEMORY_BYTES / 16 {
+            self.reservation = self.cluster.memory.try_reserve_spare(MEMORY_BYTES);
         }
         let reserved = self.reservation.as_ref().map_or(0, Reservation::num_permits);
-        let free_bytes = reserved.max(MIN_MEMORY_BYTES).saturating_sub(self.held_bytes);
-        while !self.has_ended
-            && free_bytes > 0
-            && let Some(entry) = self.scan.next_to_ask(free_bytes)
-        {
+        let free_bytes = reserved.max(MIN_MEMORY_BYTES).saturating_sub(held_bytes);
+        if self.has_ended || free_bytes == 0 {
+            return;
+        }
+        let batch_bytes = BATCH_BYTES.min(free_bytes.div_ceil(2));
+        if let Some(index) = self.scan.next_batch() {
+            self.ask_batch(index, batch_bytes);
+        }
+        let (ledger, fence) = (self.keys.ledger, Some(self.keys.master));
+        while let Some(entry) = self.scan.next_to_ask(free_bytes - batch_bytes) {
             for index in self.striping.write_set(entry) {
                 let op = Op::Read { ledger, entry: Some(entry), fence };
-                let tag = entry * self.sources.len() as u64 + index as u64;
-                self.sources[index].send(op, true, &self.mailbox, tag);
+                self.sources[index].send(op, true, &self.singles, self.tag(entry, index));
             }
         }
     }
 
-    fn record(&mut self, Delivery { tag, outcome }: Delivery) {
+    fn ask_batch(&self, index: usize, bytes: usize) {
+        let (settings, first) = (&self.cluster.settings, self.scan.head());
+        let op = Op::BatchRead {
+            ledger: self.keys.ledger,
+            first: Some(first),
+            request_id: 0,
+            max_count: settings.recovery_batch_size as u32,
+            max_bytes: bytes.min(settings.transport.max_frame_bytes) as u64,
+            fence: None,
+        };
+        let bookie = &self.metadata.last_fragment().ensemble[index];
+        let connection = self.cluster.pool.side_connection(bookie, Version::V2);
+        connection.send(op, true, &self.batches, self.tag(first, index));
+    }
+
+    fn record_batch(&mut self, Delivery { tag, outcome }: Delivery) {
+        let (first, index) = self.untag(tag);
+        let copies = sound_run(self.keys, first, outcome);
+        if let Err(Fault::NoReply(bursar_transport::Error::Lost(_))) = copies {
+            let bookie = &self.metadata.last_fragment().ensemble[index];
+            self.cluster.health.note_lost_batch(bookie, Instant::now());
+        }
+        self.scan.record_batch(first, index, copies);
+    }
+
+    fn tag(&self, entry: EntryId, index: usize) -> u64 {
+        entry * self.sources.len() as u64 + index as u64
+    }
+
+    fn untag(&self, tag: u64) -> (EntryId, usize) {
         let places = self.sources.len() as u64;
-        let (entry, index) = (tag / places, (tag % places) as usize);
-        self.scan.record(entry, index, || sound_copy(self.keys, entry, outcome));
+        (tag / places, (tag % places) as usize)
     }
 
     fn take_verdicts(&mut self) -> Result<()> {
+        let (ledger, key, start) = (self.keys.ledger, self.keys.master, self.position());
+        let mut found = OpenBatch::new(start, 0, ());
         while !self.has_ended
             && let Some(verdict) = self.scan.next_verdict()
         {
             match verdict {
                 Verdict::Found(Recovered { body, ledger_bytes }) => {
                     self.ledger_bytes = Some(ledger_bytes);
-                    self.held_bytes += body.len();
-                    self.held.push_back(body);
+                    let (entry, body) = (self.scan.head() - 1, &body[..]);
+                    let (recovery, deferred_sync) = (true, false);
+                    found.push(Op::Add { ledger, entry, key, body, recovery, deferred_sync }, true);
                 }
                 Verdict::End => self.has_ended = true,
                 Verdict::Unknown(faults) => {
@@ -204,26 +254,23 @@ impl<'a> Tail<'a> {
                 }
             }
         }
+        if self.scan.head() > start.entry {
+            self.held.extend(vec![found], self.position());
+        }
         Ok(())
     }
 
-    fn write_back(&mut self) -> Result<()> {
-        let (now, head) = (Instant::now(), self.scan.head());
-        let machine = &mut self.replication.machine;
-        machine.extend_to(head, now);
-        machine.forgive_failing(true, now);
-        let unneeded = self.held.len() - (head - machine.oldest_needed()) as usize;
-        self.held_bytes -= self.held.drain(..unneeded).map(|body| body.len()).sum::<usize>();
+    fn position(&self) -> Position {
+        Position { entry: self.scan.head(), ledger_bytes: self.ledger_bytes.unwrap_or(0) }
+    }
 
-        let (ledger, key) = (self.keys.ledger, self.keys.master);
-        let first_held = head - self.held.len() as u64;
-        self.replication.act(now, |Shipment { index, entries, connection, mailbox, tag }| {
-            for entry in self.striping.share(index, entries) {
-                let body = &self.held[(entry - first_held) as usize];
-                let op = Op::Add { ledger, entry, key, body, recovery: true, deferred_sync: false };
-                connection.send(op, true, mailbox, tag);
-            }
-        })
+    fn write_back(&mut self) -> Result<()> {
+        let (now, machine) = (Instant::now(), &mut self.replication.machine);
+        machine.extend_to(self.scan.head(), now);
+        machine.forgive_failing(true, now);
+        self.held.drop_below(machine.oldest_needed());
+        let (ledger, striping) = (self.keys.ledger, self.striping);
+        self.replication.act(now, |shipment| self.held.ship(ledger, striping, shipment))
     }
 }
 
@@ -255,6 +302,20 @@ async fn length_through(
 fn sound_copy(keys: &Keys, entry: EntryId, outcome: Outcome) -> Result<Recovered, Fault> {
     let frame = Fault::check(outcome)?;
     let Reply::Read { body, .. } = frame.response().reply else { return Err(Fault::BadCopy) };
+    verified(keys, entry, &frame, body)
+}
+
+/// A batch's entries, up to the first bad one.
+fn sound_run(keys: &Keys, first: EntryId, outcome: Outcome) -> Result<Vec<Recovered>, Fault> {
+    let frame = Fault::check(outcome)?;
+    let Reply::BatchRead { entries, .. } = frame.response().reply else {
+        return Err(Fault::BadCopy);
+    };
+    let copies = entries.iter().zip(first..).map(|(body, id)| verified(keys, id, &frame, body));
+    Ok(copies.map_while(Result::ok).collect())
+}
+
+fn verified(keys: &Keys, entry: EntryId, frame: &Frame, body: &[u8]) -> Result<Recovered, Fault> {
     let ledger_bytes = keys.verify(body, Some(entry))?.0.ledger_bytes;
     Ok(Recovered { body: frame.share(body), ledger_bytes })
 }

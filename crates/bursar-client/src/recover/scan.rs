@@ -7,6 +7,9 @@
 //! | One sound copy                                  | It may have been confirmed: keep it  |
 //! | W - A + 1 "absent", each from a fenced bookie   | It never was and never will: the end |
 //! | All in, and neither                             | Unknown: recovery must fail          |
+//!
+//! A long tail is also fetched in batches, from whichever bookie was first with the latest copy.
+//! Batches only ever supply copies: single reads go on beside them, and alone decide the end.
 
 use std::collections::VecDeque;
 
@@ -16,7 +19,12 @@ use bytes::Bytes;
 
 use crate::fault::Fault;
 
-const MAX_WINDOW_ENTRIES: usize = 1024;
+/// Most ledgers end within an entry or two.
+const FIRST_WINDOW: usize = 2;
+/// How many entries single reads must find before the first batch is asked for, and before one
+/// that is still unanswered is asked of another bookie.
+const SINGLES_BEFORE_BATCHES: usize = 8;
+const SINGLES_BEFORE_RIVAL: usize = 64;
 
 /// A sound entry, as its writer encoded it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,15 +52,37 @@ pub(super) struct Scan {
     /// The first entry without a verdict.
     head: EntryId,
     asked: VecDeque<Answers>,
-    /// Starts small, since most ledgers end within an entry or two.
+    /// How many entries may be asked for singly. It grows with each one found that way.
     window: usize,
+    batch_size: usize,
+    /// The places that may be asked for a batch: none is under way there, and none has failed.
+    takes_batch: Vec<bool>,
+    batches_under_way: usize,
+    /// Who supplied the latest copy, unless it has been asked for a batch since.
+    source: Option<usize>,
+    /// Entries found singly since a batch was last asked for.
+    singles: usize,
+    has_batched: bool,
     /// What the replies about the last entry found took together.
     entry_bytes: usize,
 }
 
 impl Scan {
-    pub(super) fn new(striping: Quorum, first: EntryId) -> Self {
-        Self { striping, head: first, asked: VecDeque::new(), window: 2, entry_bytes: 0 }
+    pub(super) fn new(striping: Quorum, first: EntryId, batch_size: usize) -> Self {
+        Self {
+            striping,
+            head: first,
+            asked: VecDeque::new(),
+            window: FIRST_WINDOW.min(batch_size),
+            batch_size,
+            // A bookie holds no long runs of a striped ledger.
+            takes_batch: vec![!striping.is_striped() && batch_size > 1; striping.ensemble],
+            batches_under_way: 0,
+            source: None,
+            singles: 0,
+            has_batched: false,
+            entry_bytes: 0,
+        }
     }
 
     pub(super) fn head(&self) -> EntryId {
@@ -69,6 +99,43 @@ impl Scan {
         })
     }
 
+    pub(super) fn forgo_batches(&mut self, index: usize) {
+        self.takes_batch[index] = false;
+    }
+
+    /// The place to ask for a batch from the head on, if any.
+    pub(super) fn next_batch(&mut self) -> Option<usize> {
+        let needed = match (self.batches_under_way, self.has_batched) {
+            (0, true) => 0,
+            (0, false) => SINGLES_BEFORE_BATCHES,
+            _ => SINGLES_BEFORE_RIVAL,
+        };
+        let index = self.source.take_if(|it| self.singles >= needed && self.takes_batch[*it])?;
+        (self.takes_batch[index], self.has_batched, self.singles) = (false, true, 0);
+        self.batches_under_way += 1;
+        Some(index)
+    }
+
+    /// Takes the consecutive copies with which place `index` answered a batch from `first` on.
+    pub(super) fn record_batch(
+        &mut self,
+        first: EntryId,
+        index: usize,
+        copies: Result<Vec<Recovered>, Fault>,
+    ) {
+        self.batches_under_way -= 1;
+        self.takes_batch[index] = copies.as_ref().err().is_none_or(Fault::is_absent);
+        let news = copies.into_iter().flatten().skip((self.head - first) as usize);
+        for (offset, copy) in news.enumerate() {
+            if offset == self.asked.len() {
+                self.asked.push_back(Answers::default());
+                self.window = FIRST_WINDOW;
+            }
+            self.asked[offset].copy = Some(copy);
+            self.source = Some(index);
+        }
+    }
+
     /// Takes the answer of the bookie at place `index`, unless the entry has been found already.
     pub(super) fn record(
         &mut self,
@@ -80,7 +147,11 @@ impl Scan {
         let answers = &mut self.asked[offset as usize];
         if answers.copy.is_none() {
             match answer() {
-                Ok(copy) => answers.copy = Some(copy),
+                Ok(copy) => {
+                    answers.copy = Some(copy);
+                    self.window = (self.window + 1).min(self.batch_size);
+                    (self.source, self.singles) = (Some(index), self.singles + 1);
+                }
                 Err(fault) => answers.faults.push((index, fault)),
             }
         }
@@ -93,7 +164,6 @@ impl Scan {
             self.asked.pop_front();
             self.head += 1;
             self.entry_bytes = copy.body.len() * self.striping.write;
-            self.window = (self.window + 1).min(MAX_WINDOW_ENTRIES);
             return Some(Verdict::Found(copy));
         }
         let absent = answers.faults.iter().filter(|(_, fault)| fault.is_absent()).count();
@@ -103,84 +173,6 @@ impl Scan {
             Some(Verdict::Unknown(answers.faults.clone()))
         } else {
             None
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use bursar_protocol::Status;
-
-    use super::*;
-    use crate::fixtures::TIMED_OUT;
-
-    const ABSENT: Fault = Fault::Refused(Status::NoEntry);
-
-    fn scan_from_10(write: usize, ack: usize) -> Scan {
-        let mut scan = Scan::new(Quorum { ensemble: write, write, ack }, 10);
-        assert_eq!((scan.next_to_ask(0), scan.next_to_ask(0)), (Some(10), Some(11)));
-        scan
-    }
-
-    fn copy(bytes: usize) -> Recovered {
-        Recovered { body: vec![0; bytes].into(), ledger_bytes: 0 }
-    }
-
-    #[test]
-    fn one_copy_keeps_an_entry_that_another_bookie_lacks() {
-        let mut scan = scan_from_10(3, 2);
-        scan.record(10, 0, || Err(ABSENT));
-        assert_eq!(scan.next_verdict(), None);
-        scan.record(10, 2, || Ok(copy(1)));
-        assert_eq!(scan.next_verdict(), Some(Verdict::Found(copy(1))));
-        assert_eq!(scan.head(), 11);
-    }
-
-    #[test]
-    fn the_end_takes_enough_absents_to_rule_out_an_ack_quorum() {
-        for (write, ack, needed) in [(3, 2, 2), (2, 2, 1), (3, 1, 3), (5, 3, 3)] {
-            let mut scan = scan_from_10(write, ack);
-            for index in 0..needed {
-                assert_eq!(scan.next_verdict(), None);
-                scan.record(10, index, || Err(ABSENT));
-            }
-            assert_eq!(scan.next_verdict(), Some(Verdict::End));
-        }
-    }
-
-    #[test]
-    fn no_error_counts_as_absent() {
-        let refusals = [Status::Io, Status::Unknown, Status::TooManyRequests].map(Fault::Refused);
-        for error in refusals.into_iter().chain([Fault::BadCopy, TIMED_OUT]) {
-            let mut scan = scan_from_10(3, 2);
-            let faults = vec![(0, ABSENT), (1, error), (2, TIMED_OUT)];
-            for (index, fault) in faults.clone() {
-                assert_eq!(scan.next_verdict(), None);
-                scan.record(10, index, || Err(fault));
-            }
-            assert_eq!(scan.next_verdict(), Some(Verdict::Unknown(faults)));
-        }
-    }
-
-    #[test]
-    fn an_entry_past_a_gap_is_left_out() {
-        let mut scan = scan_from_10(2, 2);
-        scan.record(11, 0, || Ok(copy(1)));
-        assert_eq!(scan.next_verdict(), None);
-        scan.record(10, 0, || Err(ABSENT));
-        assert_eq!((scan.next_verdict(), scan.head()), (Some(Verdict::End), 10));
-    }
-
-    #[test]
-    fn the_window_grows_only_as_far_as_its_bytes_allow() {
-        for (bytes, widest) in [(10, MAX_WINDOW_ENTRIES), (1 << 20, 2), (5 << 20, 1)] {
-            let (mut scan, copy) = (scan_from_10(3, 2), copy(bytes));
-            for entry in 10..2000 {
-                scan.record(entry, 0, || Ok(copy.clone()));
-                assert!(matches!(scan.next_verdict(), Some(Verdict::Found(_))));
-                while scan.next_to_ask(8 << 20).is_some() {}
-            }
-            assert_eq!(scan.asked.len(), widest);
         }
     }
 }

@@ -42,7 +42,7 @@ impl Route {
         match self {
             Self::Ordinary => cluster.pool.connection(bookie, Version::V2),
             Self::DeferredSync => cluster.pool.connection(bookie, Version::V3),
-            Self::Recovery => cluster.side_pool.connection(bookie, Version::V2),
+            Self::Recovery => cluster.pool.isolated_connection(bookie, Version::V2),
         }
     }
 }

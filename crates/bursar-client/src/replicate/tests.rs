@@ -268,3 +268,35 @@ fn a_bookie_that_stays_overloaded_counts_as_failing() {
     }
     assert_eq!(rig.search(&[0], true), Some(0));
 }
+
+#[test]
+fn with_delayed_changes_a_failing_bookie_stays_until_an_entry_needs_it() {
+    let mut rig = Rig::new(3, 3, 2, 4);
+    rig.machine.delays_changes = true;
+    rig.fail(0, 0..4, &TIMED_OUT);
+    rig.store(1, 0..2);
+    rig.store(2, 0..4);
+    rig.wait(MAX_BACKOFF);
+    assert_eq!((rig.machine.confirmed(), &rig.others[..]), (2, &[][..]));
+    rig.fail(1, 2..4, &TIMED_OUT);
+    assert_eq!(rig.search(&[0, 1], true), Some(2));
+}
+
+#[test]
+fn with_delayed_changes_failures_count_by_write_set() {
+    let mut rig = Rig::new(4, 2, 1, 3);
+    rig.machine.delays_changes = true;
+    rig.fail(2, 0..3, &TIMED_OUT);
+    rig.fail(3, 0..3, &TIMED_OUT);
+    assert_eq!(rig.others, []);
+    rig.store(1, 0..2);
+    assert_eq!(rig.search(&[2, 3], true), Some(2));
+}
+
+#[test]
+fn a_change_is_not_delayed_for_a_read_only_bookie() {
+    let mut rig = Rig::new(3, 3, 2, 1);
+    rig.machine.delays_changes = true;
+    rig.fail(0, 0..1, &Fault::Refused(Status::ReadOnly));
+    assert_eq!(rig.search(&[0], true), Some(0));
+}

@@ -22,7 +22,7 @@ pub struct Receipt {
 }
 
 impl Receipt {
-    /// The id that the entry was given.
+    /// The entry's id.
     pub fn entry_id(&self) -> EntryId {
         self.entry
     }
@@ -44,9 +44,11 @@ impl Future for Receipt {
         if let Some(cause) = &state.failure {
             return Poll::Ready(Err(AppendError::unconfirmed(cause.clone())));
         }
-        match state.waiters.binary_search_by_key(entry, |waiter| waiter.0) {
-            Ok(index) => state.waiters[index].1.clone_from(context.waker()),
-            Err(index) => state.waiters.insert(index, (*entry, context.waker().clone())),
+        // Several tasks may wait for one entry.
+        let after = state.waiters.partition_point(|waiter| waiter.0 <= *entry);
+        let mut peers = state.waiters.range(..after).rev().take_while(|waiter| waiter.0 == *entry);
+        if !peers.any(|waiter| waiter.1.will_wake(context.waker())) {
+            state.waiters.insert(after, (*entry, context.waker().clone()));
         }
         Poll::Pending
     }
@@ -69,6 +71,14 @@ struct State {
 impl Progress {
     pub(super) fn confirmed(&self) -> EntryId {
         self.confirmed.load(Ordering::Acquire)
+    }
+
+    /// Waits until every entry below `end` is confirmed.
+    pub(super) async fn reach(self: &Arc<Self>, end: EntryId) -> Result<(), Error> {
+        if let Some(entry) = end.checked_sub(1) {
+            Receipt { progress: self.clone(), entry }.await?;
+        }
+        Ok(())
     }
 
     pub(super) fn confirm(&self, below: EntryId) {

@@ -97,7 +97,7 @@ impl WriterTask {
             }
             let synced = intake.synced.confirmed();
             replication.act(now, |shipment| backlog.ship(ledger, striping, shipment))?;
-            idle_lac.act(&cluster, &intake.keys, replication.ensemble(), synced, now);
+            idle_lac.act(&cluster, &intake.keys, replication.ensemble(), synced, end.entry, now);
 
             if ending.is_some() && synced == end.entry {
                 // Bookies outside the ack quorum get a while to take their copies, too.

@@ -78,3 +78,26 @@ async fn without_an_ack_quorum_each_entry_is_told_its_fate() {
     assert_eq!(stored_ledger(&cluster, id).await.state, LedgerState::Open);
     assert_eq!(client.memory_in_use(), 0);
 }
+
+#[tokio::test]
+async fn with_delayed_changes_the_ensemble_stays_until_the_quorum_is_lost() {
+    let (mut cluster, client) = start_with(5, Client::builder().delay_ensemble_change(true)).await;
+    let (writer, store) = (client.create().await.unwrap(), metadata(&cluster).await);
+    let stored = async || store.ledger_up_to_date(writer.id()).await.unwrap().unwrap();
+    let before = stored().await;
+    let ensemble = &before.value.fragments[0].ensemble;
+    append(&writer, 0..100).await;
+    cluster.kill(number(&cluster, &ensemble[0])).await;
+    for entry in 100..200 {
+        append(&writer, entry..entry + 1).await;
+    }
+    assert_eq!(stored().await.version, before.version);
+
+    cluster.kill(number(&cluster, &ensemble[1])).await;
+    append(&writer, 200..300).await;
+    let ledger = writer.close().await.unwrap();
+    let last = ledger.last_fragment();
+    assert_eq!(last.first_entry, 200);
+    assert!(!last.ensemble.contains(&ensemble[0]) && !last.ensemble.contains(&ensemble[1]));
+    assert_holds(&client.open(ledger.id).await.unwrap(), 300).await;
+}

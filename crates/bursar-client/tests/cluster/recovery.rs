@@ -1,10 +1,8 @@
-use bursar_client::{AppendError, Error, Fragment, LedgerState};
+use bursar_client::{AppendError, Client, Error, Fragment, LedgerState};
+use bursar_protocol::DEFAULT_MAX_FRAME_BYTES;
+use bursar_transport::Version;
 
 use crate::support::*;
-
-fn closed_with(entries: u64) -> LedgerState {
-    LedgerState::Closed { last_entry: entries.checked_sub(1), length: length(entries) }
-}
 
 #[tokio::test]
 async fn a_fenced_writer_gets_nothing_more_acknowledged() {
@@ -122,4 +120,38 @@ async fn recovery_fails_rather_than_guess_and_can_be_tried_again() {
     }
     cluster.restart(0).await.unwrap();
     assert_holds(&client.open(id).recover().await.unwrap(), 5).await;
+}
+
+#[tokio::test]
+async fn a_long_tail_is_pieced_together_at_any_batch_size() {
+    let (cluster, client) = start(3).await;
+    let bookies = [0, 1, 2].map(|bookie| Direct::new(&cluster, bookie));
+    for (batch_size, memory_bytes) in [(1, 1 << 20), (7, 1 << 20), (1024, 0), (usize::MAX, 1 << 26)]
+    {
+        let id = client.create().quorum(3, 3, 3).await.unwrap().id();
+        // No bookie can supply all of it, and each has a bad copy in the middle of a batch.
+        for (bookie, garbled) in bookies.iter().zip([100, 200, 300]) {
+            bookie.add(id, 0..600, Some(garbled)).await;
+            bookie.add(id, 601..610, None).await;
+        }
+        let builder = Client::builder().recovery_batch_size(batch_size).memory_bytes(memory_bytes);
+        let rescuer = builder.connect(cluster.metadata_uri()).await.unwrap();
+        let reader = rescuer.open(id).recover().await.unwrap();
+        assert_eq!(reader.metadata().state, closed_with(600), "batches of {batch_size}");
+        assert_holds(&reader, 600).await;
+    }
+}
+
+#[tokio::test]
+async fn an_entry_that_fills_a_version_2_frame_is_recovered() {
+    // The length prefix, the frame's header, the key, the entry's header and its digest.
+    let bytes = DEFAULT_MAX_FRAME_BYTES - (4 + 4 + 20 + 32 + 4);
+    let (cluster, client) = start(3).await;
+    let id = client.create().await.unwrap().id();
+    let body = entry_body(id, 0, bytes as u64, &vec![7; bytes]);
+    for bookie in 0..2 {
+        Direct::speaking(&cluster, bookie, Version::V2).add_body(id, 0, &body).await;
+    }
+    let reader = client.open(id).recover().await.unwrap();
+    assert_eq!(reader.read_entry(0).await.unwrap().payload.len(), bytes);
 }

@@ -2,8 +2,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use bursar_client::{
-    BookieId, Client, ClientBuilder, DigestType, EntryId, LedgerId, LedgerMetadata, Reader,
-    Receipt, Writer,
+    BookieId, Client, ClientBuilder, DigestType, EntryId, LedgerId, LedgerMetadata, LedgerState,
+    Reader, Receipt, Writer,
 };
 use bursar_local::Cluster;
 use bursar_metadata::{ConnectOptions, Metadata};
@@ -44,6 +44,10 @@ pub fn length(entries: EntryId) -> u64 {
     (0..entries).map(|entry| payload(entry).len() as u64).sum()
 }
 
+pub fn closed_with(entries: EntryId) -> LedgerState {
+    LedgerState::Closed { last_entry: entries.checked_sub(1), length: length(entries) }
+}
+
 /// Returns the last receipt.
 pub async fn send(writer: &Writer, entries: Range<EntryId>) -> Receipt {
     let mut last = None;
@@ -76,13 +80,28 @@ pub async fn eventually(mut condition: impl AsyncFnMut() -> bool) {
     tokio::time::timeout(Duration::from_secs(60), waiting).await.expect("it never came true");
 }
 
+/// An entry that carries no last add confirmed.
+pub fn entry_body(ledger: LedgerId, entry: EntryId, ledger_bytes: u64, payload: &[u8]) -> Vec<u8> {
+    let (header, mut body) = (EntryHeader { ledger, entry, lac: None, ledger_bytes }, Vec::new());
+    Digester::new(DigestType::Crc32c, b"").write_entry(&header, payload, &mut body);
+    body
+}
+
 /// One bookie, spoken to behind the client's back.
 pub struct Direct(Connection);
 
 impl Direct {
     pub fn new(cluster: &Cluster, bookie: usize) -> Self {
+        Self::speaking(cluster, bookie, Version::V3)
+    }
+
+    pub fn speaking(cluster: &Cluster, bookie: usize, version: Version) -> Self {
         let port = cluster.bookies().nth(bookie).unwrap().1;
-        Self(Connection::new(&Env::system(), "127.0.0.1", port, Version::V3, Options::default()))
+        Self(Connection::new(&Env::system(), "127.0.0.1", port, version, Options::default()))
+    }
+
+    pub async fn succeed(&self, op: Op<'_>) {
+        assert_eq!(self.0.call(op, false).await.unwrap().response().status, Status::Ok);
     }
 
     pub async fn holds(&self, ledger: LedgerId, entry: EntryId) -> bool {
@@ -92,22 +111,27 @@ impl Direct {
 
     /// Stores entries as a writer that has had no acknowledgement would, with one of them `garbled`.
     pub async fn add(&self, ledger: LedgerId, entries: Range<EntryId>, garbled: Option<EntryId>) {
-        let (key, digester) =
-            (MasterKey::from_password(b""), Digester::new(DigestType::Crc32c, b""));
         let mut ledger_bytes = length(entries.start);
         let add = |entry| {
-            let (payload, mut body) = (payload(entry), Vec::new());
+            let payload = payload(entry);
             ledger_bytes += payload.len() as u64;
-            let header = EntryHeader { ledger, entry, lac: None, ledger_bytes };
-            digester.write_entry(&header, &payload, &mut body);
+            let mut body = entry_body(ledger, entry, ledger_bytes, &payload);
             *body.last_mut().unwrap() ^= u8::from(garbled == Some(entry));
-            let body = &body;
-            self.0.call(
-                Op::Add { ledger, entry, key, body, recovery: false, deferred_sync: false },
-                false,
-            )
+            self.add_body(ledger, entry, &body)
         };
-        for reply in entries.map(add).collect::<Vec<_>>() {
+        futures::future::join_all(entries.map(add)).await;
+    }
+
+    pub fn add_body(
+        &self,
+        ledger: LedgerId,
+        entry: EntryId,
+        body: &[u8],
+    ) -> impl Future<Output = ()> + use<> {
+        let key = MasterKey::from_password(b"");
+        let add = Op::Add { ledger, entry, key, body, recovery: false, deferred_sync: false };
+        let reply = self.0.call(add, false);
+        async {
             assert_eq!(reply.await.unwrap().response().status, Status::Ok);
         }
     }

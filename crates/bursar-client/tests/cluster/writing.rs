@@ -90,12 +90,12 @@ async fn dropped_futures_lose_no_accepted_entry_and_leave_no_gap() {
     let writer = client.create().await.unwrap();
     let id = writer.id();
     assert!(writer.append(payload(0)).now_or_never().is_none());
-    send(&writer, 1..2).await;
+    send(&writer, 1..4).await;
     assert!(poll!(pin!(writer.send([0; 200]))).is_pending(), "it should wait for room");
-    send(&writer, 2..4).await;
+    send(&writer, 4..6).await;
     assert!(writer.close().now_or_never().is_none());
     eventually(async || client.open(id).await.unwrap().is_closed()).await;
-    assert_holds(&client.open(id).await.unwrap(), 4).await;
+    assert_holds(&client.open(id).await.unwrap(), 6).await;
 }
 
 #[tokio::test]

@@ -1,0 +1,152 @@
+//! A new ledger's settings, and its creation.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use bursar_metadata::{Credentials, LedgerMetadata, Quorum};
+use bursar_protocol::{DigestType, LedgerId, MAX_ID};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::sync::oneshot;
+
+use super::intake::Intake;
+use super::task::WriterTask;
+use super::{AdvancedWriter, Writer};
+use crate::cluster::Cluster;
+use crate::keys::Keys;
+use crate::replicate::Route;
+use crate::{Error, Result};
+
+/// A ledger to create. Await it for the [`Writer`].
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let cluster = bursar_local::Cluster::start(3).await?;
+/// # let client = cluster.client().await?;
+/// let writer = client.create().quorum(3, 2, 2).password("secret").custom("app", "billing").await?;
+/// assert_eq!(writer.append("first").await?, 0);
+/// assert_eq!(writer.close().await?.custom["app"], b"billing");
+/// # Ok(()) }
+/// ```
+#[must_use = "nothing is created until this is awaited"]
+pub struct CreateLedger {
+    cluster: Arc<Cluster>,
+    id: Option<LedgerId>,
+    quorum: Quorum,
+    credentials: Credentials,
+    custom: BTreeMap<String, Vec<u8>>,
+    deferred_sync: bool,
+}
+
+impl CreateLedger {
+    pub(crate) fn new(cluster: Arc<Cluster>) -> Self {
+        Self {
+            cluster,
+            id: None,
+            quorum: Quorum { ensemble: 3, write: 3, ack: 2 },
+            credentials: Credentials { digest: DigestType::default(), password: Vec::new() },
+            custom: BTreeMap::new(),
+            deferred_sync: false,
+        }
+    }
+
+    /// Stripes entries over `ensemble` bookies, sends each to `write` of them, and acknowledges it
+    /// once `ack` have synced it. The default is 3, 3, 2.
+    pub fn quorum(mut self, ensemble: usize, write: usize, ack: usize) -> Self {
+        self.quorum = Quorum { ensemble, write, ack };
+        self
+    }
+
+    /// How readers check entries. The default is CRC32C.
+    pub fn digest(mut self, digest: DigestType) -> Self {
+        self.credentials.digest = digest;
+        self
+    }
+
+    /// What it takes to open the ledger; empty by default. The metadata store holds it in clear.
+    pub fn password(mut self, password: impl AsRef<[u8]>) -> Self {
+        self.credentials.password = password.as_ref().to_vec();
+        self
+    }
+
+    /// Adds a value of the application's own to the ledger's metadata, where the placement policy
+    /// sees it too. A ledger's whole metadata must fit in 1 MB.
+    pub fn custom(mut self, key: impl Into<String>, value: impl AsRef<[u8]>) -> Self {
+        self.custom.insert(key.into(), value.as_ref().to_vec());
+        self
+    }
+
+    /// Uses this id, up to `i64::MAX`, instead of a generated one. If it is taken, creation fails
+    /// with [`Error::LedgerExists`]. Never use a deleted ledger's id: bookies may still hold its
+    /// entries and its fence.
+    pub fn id(mut self, id: LedgerId) -> Self {
+        self.id = Some(id);
+        self
+    }
+
+    /// Lets bookies acknowledge entries before they sync them. Entries are then durable, and
+    /// visible to readers, only after [`Writer::force`] or a close. No bookie can be replaced: if
+    /// one fails, so does the writer, with [`Error::NotSynced`].
+    ///
+    /// Only Apache BookKeeper's bookies get faster by it. Bursar's sync every entry regardless.
+    pub fn deferred_sync(mut self) -> Self {
+        self.deferred_sync = true;
+        self
+    }
+
+    /// Creates the ledger, for a caller who numbers the entries.
+    pub async fn advanced(self) -> Result<AdvancedWriter> {
+        self.create().await.map(AdvancedWriter)
+    }
+
+    async fn create(self) -> Result<Writer> {
+        let Self { cluster, id, quorum, credentials, custom, deferred_sync } = self;
+        let Credentials { digest, password } = credentials;
+        let Quorum { ensemble, write, ack } = quorum;
+        Quorum::new(ensemble, write, ack).map_err(|_| Error::InvalidQuorum {
+            ensemble,
+            write,
+            ack,
+        })?;
+        if let Some(id) = id.filter(|&id| id > MAX_ID) {
+            return Err(Error::IdTooLarge { id });
+        }
+        let bookies = cluster.new_ensemble(quorum, &custom).await?;
+        let mut ledger = LedgerMetadata::new(quorum, bookies, digest, &password);
+        ledger.custom = custom;
+        let ledger = match id {
+            None => cluster.metadata.create_ledger(ledger).await?,
+            Some(id) => {
+                ledger.id = id;
+                match cluster.metadata.create_ledger_with_id(ledger).await {
+                    Err(bursar_metadata::Error::Exists) => Err(Error::LedgerExists { ledger: id })?,
+                    created => created?,
+                }
+            }
+        };
+
+        let keys = Keys::new(&ledger.value, &password)?;
+        let intake = Arc::new(Intake::new(&cluster, keys, quorum, deferred_sync));
+        let route = if deferred_sync { Route::DeferredSync } else { Route::Ordinary };
+        let (report, closed) = oneshot::channel();
+        cluster
+            .spawn(WriterTask::new(cluster.clone(), intake.clone(), route, ledger).run(report))?;
+        Ok(Writer { intake, closed })
+    }
+}
+
+impl IntoFuture for CreateLedger {
+    type Output = Result<Writer>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.create().boxed()
+    }
+}
+
+impl fmt::Debug for CreateLedger {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CreateLedger").field("quorum", &self.quorum).finish_non_exhaustive()
+    }
+}
