@@ -8,18 +8,18 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 /// Pools are apart so that memory which is freed unaided never waits on memory that is not.
 pub(crate) struct Budget {
     /// Larger socket buffers for busy connections. Nobody waits for these.
-    pub socket_buffers: Pool,
+    pub socket_buffers: Arc<Pool>,
     /// Frames that do not fit their connection's buffer. They have a deadline.
-    pub large_frames: Pool,
+    pub large_frames: Arc<Pool>,
     /// Requests that wait for metadata, the disk or their turn.
-    pub parked: Pool,
-    pub replies: Pool,
-    pub long_polls: Pool,
+    pub parked: Arc<Pool>,
+    pub replies: Arc<Pool>,
+    pub long_polls: Arc<Pool>,
 }
 
 impl Budget {
     pub fn new(memory_bytes: usize) -> Self {
-        let share = |sixty_fourths: usize| Pool::new(memory_bytes / 64 * sixty_fourths);
+        let share = |sixty_fourths: usize| Arc::new(Pool::new(memory_bytes / 64 * sixty_fourths));
         Self {
             socket_buffers: share(2),
             large_frames: share(3),
@@ -30,12 +30,11 @@ impl Budget {
     }
 }
 
-#[derive(Clone)]
 pub(crate) struct Pool {
     bytes: usize,
     free: Arc<Semaphore>,
     /// Shared with each who is waiting.
-    queue: Arc<Arc<()>>,
+    queue: Arc<()>,
 }
 
 /// Bytes of a pool, given back on drop.
@@ -52,25 +51,29 @@ impl Pool {
     }
 
     pub fn is_wanted(&self) -> bool {
-        Arc::strong_count(&*self.queue) > 1
+        Arc::strong_count(&self.queue) > 1
     }
 
     /// Waits its turn. Asking for more than the pool has takes all of it.
-    pub async fn lease(self, bytes: usize) -> Lease {
-        let _waiting = Arc::clone(&*self.queue);
-        self.free.acquire_many_owned(bytes.min(self.bytes) as u32).await.expect("never closed")
+    pub async fn lease(self: Arc<Self>, bytes: usize) -> Lease {
+        let _waiting = Arc::clone(&self.queue);
+        self.free
+            .clone()
+            .acquire_many_owned(bytes.min(self.bytes) as u32)
+            .await
+            .expect("never closed")
     }
 }
 
 /// What one connection may use: a small base, and what it has leased on top.
 pub(crate) struct Allowance {
-    pool: Pool,
+    pool: Arc<Pool>,
     base_bytes: usize,
     lease: Option<Lease>,
 }
 
 impl Allowance {
-    pub fn new(pool: &Pool, base_bytes: usize) -> Self {
+    pub fn new(pool: &Arc<Pool>, base_bytes: usize) -> Self {
         Self { pool: pool.clone(), base_bytes, lease: None }
     }
 

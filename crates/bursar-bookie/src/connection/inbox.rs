@@ -1,6 +1,7 @@
 //! The bytes read from a socket and not yet handled.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bursar_protocol::frame_len;
@@ -29,7 +30,7 @@ pub(super) struct Inbox {
     bytes: Vec<u8>,
     consumed: usize,
     allowance: Allowance,
-    large_frames: Pool,
+    large_frames: Arc<Pool>,
     large_frame: Option<LargeFrame>,
     max_frame_bytes: usize,
     was_filled: bool,
