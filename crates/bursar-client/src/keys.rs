@@ -14,12 +14,21 @@ pub(crate) struct Keys {
 
 impl Keys {
     pub(crate) fn new(metadata: &LedgerMetadata, password: &[u8]) -> Result<Self> {
+        Self::assuming(metadata, password, None)
+    }
+
+    /// `digest` is for the oldest metadata, which names none.
+    pub(crate) fn assuming(
+        metadata: &LedgerMetadata,
+        password: &[u8],
+        digest: Option<DigestType>,
+    ) -> Result<Self> {
         let ledger = metadata.id;
         let digest = match &metadata.credentials {
             Some(credentials) if credentials.password == password => credentials.digest,
             Some(_) => return Err(Error::WrongPassword { ledger }),
-            // The oldest metadata names no digest, and this is BookKeeper's default.
-            None => DigestType::Crc32,
+            // BookKeeper's default.
+            None => digest.unwrap_or(DigestType::Crc32),
         };
         let (master, digester) =
             (MasterKey::from_password(password), Digester::new(digest, password));

@@ -104,7 +104,7 @@ pub(crate) async fn survey(
     }
 }
 
-fn reported_lac(keys: &Keys, outcome: Outcome) -> Result<Option<EntryId>, Fault> {
+pub(crate) fn reported_lac(keys: &Keys, outcome: Outcome) -> Result<Option<EntryId>, Fault> {
     let frame = Fault::check(outcome)?;
     let (lac_body, last_entry_body) = match frame.response().reply {
         Reply::Read { body, .. } => (&[][..], body),

@@ -8,7 +8,7 @@
 //! Time is counted in sweeps: a request costs no timer and no look at the clock, and a pause of
 //! the whole process times nothing out.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use bursar_protocol::{EntryId, LedgerId, Reply, Response, Status, Wire};
 use bursar_runtime::HashMap;
@@ -68,6 +68,8 @@ impl Addressee {
 pub(crate) struct Calls {
     calls: VecDeque<Call>,
     first_number: u64,
+    /// Long polls, by number. In `calls`, one would keep every later call's slot while it waits.
+    parked: BTreeMap<u64, Call>,
     lines: HashMap<Line, VecDeque<Place>>,
     /// Calls below this number have left for the bookie in full.
     written_below: u64,
@@ -77,7 +79,7 @@ pub(crate) struct Calls {
 
 impl Calls {
     pub(crate) fn is_empty(&self) -> bool {
-        self.calls.is_empty()
+        self.calls.is_empty() && self.parked.is_empty()
     }
 
     pub(crate) fn next_number(&self) -> u64 {
@@ -85,8 +87,18 @@ impl Calls {
     }
 
     /// Expects a reply that carries [`Calls::next_number`].
-    pub(crate) fn expect_numbered(&mut self, extra_sweeps: u64, mailbox: &Mailbox, tag: u64) {
-        self.push(Kind::Numbered, 1, extra_sweeps, mailbox, tag);
+    pub(crate) fn expect_numbered(&mut self, mailbox: &Mailbox, tag: u64) {
+        self.push(Kind::Numbered, 1, mailbox, tag);
+    }
+
+    /// The same, for a reply that the bookie may hold back for `extra_sweeps`.
+    pub(crate) fn expect_parked(&mut self, extra_sweeps: u64, mailbox: &Mailbox, tag: u64) {
+        let mut call = self.new_call(Kind::Numbered, 1, mailbox, tag);
+        call.due_sweep = call.due_sweep.saturating_add(extra_sweeps);
+        let used_up = Call { mailbox: None, unanswered: 0, ..call };
+        self.parked.insert(self.next_number(), call);
+        self.calls.push_back(used_up);
+        self.drop_finished();
     }
 
     pub(crate) fn expect_in_line(
@@ -98,7 +110,7 @@ impl Calls {
     ) {
         let call = self.next_number();
         self.lines.entry(line).or_default().push_back(Place { entry, call });
-        self.push(Kind::InLine, 1, 0, mailbox, tag);
+        self.push(Kind::InLine, 1, mailbox, tag);
     }
 
     pub(crate) fn expect_adds(
@@ -114,15 +126,18 @@ impl Calls {
         line.extend(entries.map(|entry| Place { entry: Some(entry), call }));
         let requests = line.len() - before;
         if requests > 0 {
-            self.push(Kind::Adds, requests, 0, mailbox, tag);
+            self.push(Kind::Adds, requests, mailbox, tag);
         }
     }
 
-    fn push(&mut self, kind: Kind, requests: usize, extra: u64, mailbox: &Mailbox, tag: u64) {
+    fn push(&mut self, kind: Kind, requests: usize, mailbox: &Mailbox, tag: u64) {
+        self.calls.push_back(self.new_call(kind, requests, mailbox, tag));
+    }
+
+    fn new_call(&self, kind: Kind, requests: usize, mailbox: &Mailbox, tag: u64) -> Call {
         // The next sweep may be due at once, so it does not count.
-        let due_sweep = (self.sweeps + 1 + SWEEPS_PER_TIMEOUT).saturating_add(extra);
-        let mailbox = Some(mailbox.clone());
-        self.calls.push_back(Call { mailbox, tag, unanswered: requests, due_sweep, kind });
+        let due_sweep = self.sweeps + 1 + SWEEPS_PER_TIMEOUT;
+        Call { mailbox: Some(mailbox.clone()), tag, unanswered: requests, due_sweep, kind }
     }
 
     pub(crate) fn mark_written(&mut self, below: u64) {
@@ -148,6 +163,9 @@ impl Calls {
             }
             _ => return Err(unrequested()),
         };
+        if numbered && let Some(call) = self.parked.remove(&number) {
+            return Ok(call.mailbox.map(|mailbox| Addressee { mailbox, tag: call.tag }));
+        }
         let Some(index) = number.checked_sub(self.first_number) else { return Ok(None) };
         let call = self.calls.get_mut(index as usize).ok_or_else(unrequested)?;
         if numbered != (call.kind == Kind::Numbered) {
@@ -176,7 +194,8 @@ impl Calls {
     pub(crate) fn sweep(&mut self, post: &mut Post) -> Result<(), Error> {
         self.sweeps += 1;
         let silent = self.sweeps - self.last_heard_sweep > SWEEPS_PER_TIMEOUT;
-        for (call, number) in self.calls.iter_mut().zip(self.first_number..) {
+        let parked = self.parked.iter_mut().map(|(&number, call)| (call, number));
+        for (call, number) in self.calls.iter_mut().zip(self.first_number..).chain(parked) {
             if call.unanswered == 0 || call.due_sweep > self.sweeps {
                 continue;
             }
@@ -190,13 +209,15 @@ impl Calls {
             }
         }
         self.drop_finished();
+        self.parked.retain(|_, call| call.unanswered > 0);
         self.lines.retain(|_, places| !places.is_empty());
         Ok(())
     }
 
     /// Fails every call, leaving a clean slate for the next socket.
     pub(crate) fn fail_all(&mut self, error: &Error, post: &mut Post) {
-        for mut call in std::mem::take(self).calls {
+        let Self { calls, parked, .. } = std::mem::take(self);
+        for mut call in calls.into_iter().chain(parked.into_values()) {
             call.fail(error, post);
         }
     }

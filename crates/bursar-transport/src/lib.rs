@@ -2,7 +2,7 @@
 //!
 //! A [`Connection`] takes any number of requests at once, writes whatever has gathered in one go,
 //! and hands the replies of each socket read to their [`Mailbox`] together. Every request gets
-//! exactly one outcome, in bounded time. A [`Pool`] keeps a connection per bookie and wire version.
+//! exactly one outcome, in bounded time. A [`Pool`] keeps the connections to each bookie.
 
 mod calls;
 mod connection;

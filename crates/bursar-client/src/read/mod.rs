@@ -1,7 +1,10 @@
 //! Opening a ledger and reading it.
 
 mod entries;
+mod fetch;
 mod plan;
+mod polls;
+mod tail;
 #[cfg(test)]
 mod tests;
 
@@ -10,13 +13,15 @@ use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
 use bursar_metadata::{LedgerMetadata, LedgerState, Version, Versioned};
-use bursar_protocol::{EntryId, LedgerId};
+use bursar_protocol::{DigestType, EntryId, LedgerId};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 
 pub use self::entries::Entries;
+use self::entries::Reach;
+pub use self::tail::Tail;
 use crate::cluster::Cluster;
 use crate::keys::Keys;
 use crate::recover::recover;
@@ -39,17 +44,25 @@ pub struct OpenLedger {
     cluster: Arc<Cluster>,
     id: LedgerId,
     password: Vec<u8>,
+    digest: Option<DigestType>,
     recover: bool,
 }
 
 impl OpenLedger {
     pub(crate) fn new(cluster: Arc<Cluster>, id: LedgerId) -> Self {
-        Self { cluster, id, password: Vec::new(), recover: false }
+        Self { cluster, id, password: Vec::new(), digest: None, recover: false }
     }
 
     /// The password that the ledger was created with; empty by default.
     pub fn password(mut self, password: impl AsRef<[u8]>) -> Self {
         self.password = password.as_ref().to_vec();
+        self
+    }
+
+    /// The digest of a ledger whose metadata does not name it, as format 1 never does; CRC32 by
+    /// default. Other ledgers ignore this.
+    pub fn digest(mut self, digest: DigestType) -> Self {
+        self.digest = Some(digest);
         self
     }
 
@@ -63,7 +76,7 @@ impl OpenLedger {
     async fn open(self) -> Result<Reader> {
         let cluster = self.cluster;
         let mut ledger = cluster.ledger(self.id).await?;
-        let keys = Keys::new(&ledger.value, &self.password)?;
+        let keys = Keys::assuming(&ledger.value, &self.password, self.digest)?;
         if self.recover {
             ledger = recover(&cluster, ledger, &keys).await?;
         }
@@ -89,6 +102,8 @@ impl fmt::Debug for OpenLedger {
 }
 
 /// Reads a closed ledger, or an open one up to its last add confirmed. Clones are cheap.
+///
+/// It follows the ledger's entries when they move to other bookies, however long it stays open.
 #[derive(Clone)]
 pub struct Reader(Arc<Shared>);
 
@@ -98,7 +113,8 @@ struct Shared {
     view: Mutex<View>,
 }
 
-/// What a reader knows. The metadata is new enough to place every confirmed entry.
+/// What a reader knows. The metadata may be too old to place the latest confirmed entries. That is
+/// safe, since an entry id only ever has one payload: a read that misses looks again.
 #[derive(Clone)]
 struct View {
     metadata: Arc<LedgerMetadata>,
@@ -114,6 +130,12 @@ impl View {
             _ => ledger.value.last_fragment().first_entry,
         };
         Self { metadata: Arc::new(ledger.value), version: ledger.version, confirmed }
+    }
+
+    fn confirm(&mut self, below: EntryId) {
+        if !is_closed(&self.metadata) {
+            self.confirmed = self.confirmed.max(below);
+        }
     }
 }
 
@@ -133,7 +155,8 @@ impl Reader {
         is_closed(&self.view().metadata)
     }
 
-    /// A closed ledger's last entry, or an open one's last add confirmed as last seen.
+    /// A closed ledger's last entry, or an open one's last add confirmed as last seen. Reading
+    /// and tailing move it on, since bookies report it with their replies.
     pub fn last_confirmed(&self) -> Option<EntryId> {
         self.view().confirmed.checked_sub(1)
     }
@@ -151,18 +174,67 @@ impl Reader {
     ///
     /// An open ledger is refreshed first if the range goes past [`Reader::last_confirmed`]. A range
     /// with no end stops there; any other that still goes past it gives [`Error::PastEnd`].
+    ///
+    /// ```
+    /// # use futures::TryStreamExt;
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let cluster = bursar_local::Cluster::start(3).await?;
+    /// # let client = cluster.client().await?;
+    /// let writer = client.create().await?;
+    /// for word in ["zero", "one", "two"] {
+    ///     writer.send(word).await?;
+    /// }
+    /// let reader = client.open(writer.close().await?.id).await?;
+    /// let words: Vec<_> = reader.read(1..).map_ok(|entry| entry.payload).try_collect().await?;
+    /// assert_eq!(words, ["one", "two"]);
+    /// # Ok(()) }
+    /// ```
     pub fn read(&self, range: impl RangeBounds<EntryId>) -> Entries {
-        let start = match range.start_bound() {
-            Bound::Included(&start) => start,
-            Bound::Excluded(&before) => before.saturating_add(1),
-            Bound::Unbounded => 0,
-        };
-        let end = match range.end_bound() {
-            Bound::Included(&last) => Some(last.saturating_add(1)),
-            Bound::Excluded(&end) => Some(end),
-            Bound::Unbounded => None,
-        };
-        Entries::new(self.clone(), start, end)
+        let (start, end) = bounds(range);
+        Entries::new(self.clone(), start, end, Reach::Confirmed)
+    }
+
+    /// As [`Reader::read`], but an open ledger is read past its last add confirmed, up to the first
+    /// entry that no bookie has.
+    ///
+    /// An entry past [`Reader::last_confirmed`] may never be acknowledged, and the ledger may close
+    /// before it. Use this when the writer has told you by other means how far it has got.
+    ///
+    /// ```
+    /// # use futures::TryStreamExt;
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let cluster = bursar_local::Cluster::start(3).await?;
+    /// # let client = cluster.client().await?;
+    /// let writer = client.create().await?;
+    /// let reader = client.open(writer.id()).await?;
+    /// let id = writer.append("acknowledged").await?;
+    /// let entry = reader.read_unconfirmed(id..=id).try_next().await?;
+    /// assert_eq!(entry.unwrap().payload, "acknowledged");
+    /// # Ok(()) }
+    /// ```
+    pub fn read_unconfirmed(&self, range: impl RangeBounds<EntryId>) -> Entries {
+        let (start, end) = bounds(range);
+        Entries::new(self.clone(), start, end, Reach::Stored)
+    }
+
+    /// Streams the entries from `from` on as they are confirmed, until the ledger is closed.
+    ///
+    /// ```
+    /// # use futures::TryStreamExt;
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let cluster = bursar_local::Cluster::start(3).await?;
+    /// # let client = cluster.client().await?;
+    /// let writer = client.create().await?;
+    /// let mut live = client.open(writer.id()).await?.tail(0);
+    ///
+    /// writer.append("news").await?;
+    /// assert_eq!(live.try_next().await?.unwrap().payload, "news");
+    /// writer.close().await?;
+    /// assert_eq!(live.try_next().await?, None);
+    /// # Ok(()) }
+    /// ```
+    pub fn tail(&self, from: EntryId) -> Tail {
+        Tail::new(self.clone(), from)
     }
 
     /// Reads one entry.
@@ -176,12 +248,29 @@ impl Reader {
     }
 
     async fn reload(&self) -> Result<Arc<LedgerMetadata>> {
-        let latest = View::of(self.0.cluster.ledger(self.id()).await?);
+        self.adopt(self.0.cluster.ledger(self.id()).await?)
+    }
+
+    /// Returns the newest metadata seen.
+    fn adopt(&self, ledger: Versioned<LedgerMetadata>) -> Result<Arc<LedgerMetadata>> {
         let mut view = self.0.view.lock();
-        if latest.version > view.version {
-            *view = View { confirmed: latest.confirmed.max(view.confirmed), ..latest };
+        if ledger.value.created_millis != view.metadata.created_millis {
+            // Ours was deleted, and this one has taken its id.
+            return Err(Error::NoSuchLedger { ledger: self.id() });
+        }
+        if ledger.version > view.version {
+            let confirmed = view.confirmed;
+            *view = View::of(ledger);
+            view.confirm(confirmed);
         }
         Ok(view.metadata.clone())
+    }
+
+    /// Takes in a last add confirmed that a bookie has reported.
+    fn learn(&self, lac: Option<EntryId>) {
+        if let Some(lac) = lac {
+            self.0.view.lock().confirm(lac.saturating_add(1));
+        }
     }
 
     /// Reads the metadata after the bookies: only that shows that they were the right ones to ask.
@@ -192,14 +281,29 @@ impl Reader {
             let confirmed = survey(cluster, &asked, keys, Question::LastConfirmed).await;
             let latest = self.reload().await?;
             if !is_closed(&latest) && latest.last_fragment() == asked.last_fragment() {
-                let mut view = view.lock();
-                view.confirmed = view.confirmed.max(confirmed?);
+                let confirmed = confirmed?;
+                view.lock().confirm(confirmed);
                 break;
             }
             asked = latest;
         }
         Ok(())
     }
+}
+
+/// A range's first entry, and the one after its last.
+fn bounds(range: impl RangeBounds<EntryId>) -> (EntryId, Option<EntryId>) {
+    let start = match range.start_bound() {
+        Bound::Included(&start) => start,
+        Bound::Excluded(&before) => before.saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(&last) => Some(last.saturating_add(1)),
+        Bound::Excluded(&end) => Some(end),
+        Bound::Unbounded => None,
+    };
+    (start, end)
 }
 
 impl fmt::Debug for Reader {

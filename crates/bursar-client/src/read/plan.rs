@@ -1,8 +1,8 @@
 //! Decides which entries to ask of which bookie, and puts the answers in order, without I/O.
 //!
-//! The range is cut into spans, each with at most one request out. Where every bookie has every
-//! entry a span is a batch; on a striped ledger it is one entry. A span tries each bookie of its
-//! write set once, so reading always ends.
+//! The range is cut into spans. Where every bookie has every entry a span is a batch; on a striped
+//! ledger, or for a bookie without batch reads, it is one entry. A span has one request out, besides
+//! those that are overdue. It tries each bookie of its write set once, so reading always ends.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::iter::{Chain, Once};
@@ -13,8 +13,8 @@ use bursar_metadata::{BookieId, LedgerMetadata, LedgerState, Quorum};
 use bursar_protocol::EntryId;
 
 use super::Entry;
-use crate::Result;
 use crate::fault::{self, Fault};
+use crate::{Error, Result};
 
 /// What a batch aims for. Its reply may be twice that, so that it is seldom cut short.
 pub(super) const BATCH_BYTES: usize = 512 * 1024;
@@ -26,27 +26,47 @@ const FIRST_GUESS_BYTES: usize = 1024;
 /// One or more consecutive entries. A lone one needs no allocation.
 pub(super) type Run = Chain<Once<Entry>, std::vec::IntoIter<Entry>>;
 
+/// Names a request: its first entry, and the place in the ensemble that it went to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Attempt {
+    pub(super) first: EntryId,
+    pub(super) index: usize,
+}
+
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Ask<'a> {
-    pub(super) bookie: &'a BookieId,
-    pub(super) entries: Range<EntryId>,
+pub(super) struct Ask {
+    pub(super) attempt: Attempt,
+    pub(super) count: u32,
     pub(super) expected_bytes: usize,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Span {
     entries: Range<EntryId>,
     /// Its part of `ReadPlan::held_bytes`.
     bytes: usize,
-    /// The place last asked.
-    index: usize,
+    /// The place whose answer it waits for.
+    asked: Option<usize>,
+    /// Places that were asked earlier, and may still answer.
+    overdue: Vec<usize>,
     faults: Vec<(usize, Fault)>,
     run: Option<Run>,
 }
 
 impl Span {
     fn new(entries: Range<EntryId>) -> Self {
-        Self { entries, bytes: 0, index: 0, faults: Vec::new(), run: None }
+        Self { entries, ..Self::default() }
+    }
+
+    fn tries(&self) -> usize {
+        self.faults.len() + self.overdue.len() + usize::from(self.asked.is_some())
+    }
+
+    /// Stops waiting for place `index`. False if that leaves a newer request out.
+    fn withdraw(&mut self, index: usize) -> bool {
+        self.overdue.retain(|&overdue| overdue != index);
+        self.asked.take_if(|asked| *asked == index);
+        self.asked.is_none()
     }
 }
 
@@ -54,12 +74,14 @@ impl Span {
 pub(super) struct ReadPlan {
     metadata: Arc<LedgerMetadata>,
     striping: Quorum,
+    /// Entries from here on need not exist.
+    confirmed: EntryId,
     spans: VecDeque<Span>,
     /// The first entries of spans that need a request.
     unasked: BTreeSet<EntryId>,
     /// What follows the last span.
     rest: Range<EntryId>,
-    /// How many spans there may be. It starts low, in case entries are larger than guessed.
+    /// How many spans may be asked for. It starts low, in case entries are larger than guessed.
     depth: usize,
     entry_bytes: usize,
     /// Expected of requests in flight, and waiting in runs.
@@ -72,6 +94,7 @@ impl ReadPlan {
     pub(super) fn new(
         metadata: Arc<LedgerMetadata>,
         entries: Range<EntryId>,
+        confirmed: EntryId,
         suspects: Vec<BookieId>,
     ) -> Self {
         let payload_bytes = match metadata.state {
@@ -81,6 +104,7 @@ impl ReadPlan {
         Self {
             striping: metadata.quorum,
             metadata,
+            confirmed,
             spans: VecDeque::new(),
             unasked: BTreeSet::new(),
             rest: entries,
@@ -95,44 +119,56 @@ impl ReadPlan {
         &self.metadata
     }
 
+    pub(super) fn bookie(&self, Attempt { first, index }: Attempt) -> &BookieId {
+        &self.metadata.fragment_of(first).ensemble[index]
+    }
+
     /// The entries that have not been handed out.
     pub(super) fn remaining(&self) -> Range<EntryId> {
         self.spans.front().map_or(self.rest.start, |span| span.entries.start)..self.rest.end
     }
 
     /// The next request, if it fits in `window_bytes`. The entries that are due next always do.
-    pub(super) fn next_ask(&mut self, window_bytes: usize) -> Option<Ask<'_>> {
-        let has_room = self.held_bytes < window_bytes;
-        let position = if let Some(&first) = self.unasked.first() {
-            let position = self.position(first);
-            (has_room || position == 0).then(|| self.unasked.pop_first())?;
-            self.split(position, first + self.batch_len());
-            position
-        } else if !self.rest.is_empty()
-            && (self.spans.is_empty() || has_room && self.spans.len() < self.depth)
-        {
+    pub(super) fn next_ask(&mut self, window_bytes: usize, unbatched: &[BookieId]) -> Option<Ask> {
+        let position = match self.unasked.first() {
+            Some(&first) => self.position(first).expect("an unasked span is not handed out"),
+            None if self.rest.is_empty() => return None,
+            None => self.spans.len(),
+        };
+        if position > 0 && (self.held_bytes >= window_bytes || position >= self.depth) {
+            return None;
+        }
+        if self.unasked.pop_first().is_none() {
             let first = self.rest.start;
             let fragments = &self.metadata.fragments;
             let next = fragments.get(fragments.partition_point(|each| each.first_entry <= first));
             let fragment_end = next.map_or(EntryId::MAX, |next| next.first_entry);
             self.rest.start = (first + self.batch_len()).min(fragment_end).min(self.rest.end);
             self.spans.push_back(Span::new(first..self.rest.start));
-            self.spans.len() - 1
-        } else {
-            return None;
-        };
-        let index = self.choose(&self.spans[position]);
+        }
+        let first = self.spans[position].entries.start;
+        let attempt = Attempt { first, index: self.choose(&self.spans[position], unbatched) };
+        let len = if unbatched.contains(self.bookie(attempt)) { 1 } else { self.batch_len() };
+        self.split(position, first + len);
+
         let span = &mut self.spans[position];
-        span.index = index;
-        span.bytes = (span.entries.end - span.entries.start) as usize * self.entry_bytes;
+        let count = (span.entries.end - first) as u32;
+        span.asked = Some(attempt.index);
+        span.bytes = count as usize * self.entry_bytes;
         self.held_bytes += span.bytes;
-        let bookie = &self.metadata.fragment_of(span.entries.start).ensemble[index];
-        Some(Ask { bookie, entries: span.entries.clone(), expected_bytes: span.bytes })
+        Some(Ask { attempt, count, expected_bytes: span.bytes })
     }
 
-    /// Takes the sound entries at the start of a reply: `head`, which was asked first, and `tail`.
-    pub(super) fn received(&mut self, head: Entry, mut tail: Vec<Entry>) {
-        let position = self.position(head.id);
+    /// Takes the sound entries at the start of a reply from place `index`: `head`, which was asked
+    /// first, and `tail`. Returns the places that it has overtaken.
+    pub(super) fn received(
+        &mut self,
+        index: usize,
+        head: Entry,
+        mut tail: Vec<Entry>,
+    ) -> Vec<usize> {
+        let Some(position) = self.waiting(head.id) else { return Vec::new() };
+        self.unasked.remove(&head.id);
         tail.truncate((self.spans[position].entries.end - head.id - 1) as usize);
         let count = 1 + tail.len();
         self.split(position, head.id + count as u64);
@@ -146,28 +182,54 @@ impl ReadPlan {
         self.held_bytes = self.held_bytes - span.bytes + bytes;
         span.bytes = bytes;
         span.run = Some(std::iter::once(head).chain(tail));
+        span.asked = None;
+        span.overdue.drain(..).take_while(|&earlier| earlier != index).collect()
     }
 
-    /// The request that started at `first` brought nothing. Returns who was asked.
-    pub(super) fn failed(&mut self, first: EntryId, fault: Fault) -> &BookieId {
-        let position = self.position(first);
-        let span = &mut self.spans[position];
-        self.held_bytes -= std::mem::take(&mut span.bytes);
-        let bookie = &self.metadata.fragment_of(first).ensemble[span.index];
-        self.doubted.retain(|(doubted, _)| doubted != bookie);
-        self.doubted.push((bookie.clone(), fault.is_passing()));
-        span.faults.push((span.index, fault));
-        if span.faults.len() < self.striping.write {
-            self.unasked.insert(first);
+    /// A request brought nothing.
+    pub(super) fn failed(&mut self, attempt: Attempt, fault: Fault) {
+        self.doubt(self.bookie(attempt).clone(), fault.is_passing());
+        let Some(position) = self.waiting(attempt.first) else { return };
+        self.spans[position].faults.push((attempt.index, fault));
+        self.withdraw(position, attempt.index);
+    }
+
+    /// The connection broke under a batch read, so the same bookie may be asked for one entry.
+    pub(super) fn lost_batch(&mut self, attempt: Attempt) {
+        let Some(position) = self.waiting(attempt.first) else { return };
+        self.split(position, attempt.first + 1);
+        self.withdraw(position, attempt.index);
+    }
+
+    /// The entries that are due next have taken too long. What their bookie owes is asked of others
+    /// too, and the first good answer counts.
+    pub(super) fn speculate(&mut self) {
+        let attempt = |span: &Span| Some(Attempt { first: span.entries.start, index: span.asked? });
+        let Some(head) = self.spans.front().and_then(attempt) else { return };
+        let slow = self.bookie(head).clone();
+        for position in 0..self.spans.len() {
+            if let Some(attempt) = attempt(&self.spans[position])
+                && *self.bookie(attempt) == slow
+                && self.spans[position].tries() < self.striping.write
+            {
+                self.withdraw(position, attempt.index);
+                self.spans[position].overdue.push(attempt.index);
+            }
         }
-        bookie
+        self.doubt(slow, true);
     }
 
     /// The entries that are due next, or why they cannot be had, once either is known.
     pub(super) fn next_run(&mut self) -> Option<Result<Run>> {
         let span = self.spans.front_mut()?;
         if span.faults.len() == self.striping.write {
-            return Some(Err(fault::unreadable(&self.metadata, span.entries.start, &span.faults)));
+            let (ledger, entry) = (self.metadata.id, span.entries.start);
+            let absent = span.faults.iter().filter(|(_, fault)| fault.is_absent()).count();
+            return Some(Err(if entry >= self.confirmed && absent >= self.striping.blocking() {
+                Error::PastEnd { ledger, entry }
+            } else {
+                fault::unreadable(&self.metadata, entry, &span.faults)
+            }));
         }
         let run = span.run.take()?;
         self.held_bytes -= span.bytes;
@@ -175,13 +237,32 @@ impl ReadPlan {
         Some(Ok(run))
     }
 
+    fn withdraw(&mut self, position: usize, index: usize) {
+        let span = &mut self.spans[position];
+        if span.withdraw(index) {
+            self.held_bytes -= std::mem::take(&mut span.bytes);
+            if span.tries() < self.striping.write {
+                self.unasked.insert(span.entries.start);
+            }
+        }
+    }
+
+    fn doubt(&mut self, bookie: BookieId, is_silent: bool) {
+        self.doubted.retain(|(doubted, _)| *doubted != bookie);
+        self.doubted.push((bookie, is_silent));
+    }
+
     fn batch_len(&self) -> u64 {
         if self.striping.is_striped() { 1 } else { (BATCH_BYTES / self.entry_bytes).max(1) as u64 }
     }
 
-    fn position(&self, first: EntryId) -> usize {
-        let found = self.spans.binary_search_by_key(&first, |span| span.entries.start);
-        found.expect("a span stays until its request is answered")
+    fn position(&self, first: EntryId) -> Option<usize> {
+        self.spans.binary_search_by_key(&first, |span| span.entries.start).ok()
+    }
+
+    /// The position of the span that starts at `first`, unless another answer has served it.
+    fn waiting(&self, first: EntryId) -> Option<usize> {
+        self.position(first).filter(|&position| self.spans[position].run.is_none())
     }
 
     /// Ends a span at `end`, if it is longer. The rest becomes a span that every bookie may try.
@@ -195,16 +276,19 @@ impl ReadPlan {
     }
 
     /// Batches stay with one bookie, whose read-ahead then pays; ledgers spread over all of them.
-    fn choose(&self, span: &Span) -> usize {
+    fn choose(&self, span: &Span, unbatched: &[BookieId]) -> usize {
         let first = span.entries.start;
         let ensemble = &self.metadata.fragment_of(first).ensemble;
-        let doubt = |&index: &usize| {
+        let cost = |&index: &usize| {
             let rank = self.doubted.iter().position(|(bookie, _)| *bookie == ensemble[index]);
-            rank.map(|rank| (self.doubted[rank].1, rank))
+            let doubt = rank.map(|rank| (self.doubted[rank].1, rank));
+            (doubt, span.entries.end - first > 1 && unbatched.contains(&ensemble[index]))
+        };
+        let is_untried = |index: &usize| {
+            !span.overdue.contains(index) && span.faults.iter().all(|fault| fault.0 != *index)
         };
         let rotation = if self.striping.is_striped() { first } else { self.metadata.id };
-        let places = self.striping.write_set(rotation);
-        let untried = places.filter(|&index| span.faults.iter().all(|fault| fault.0 != index));
-        untried.min_by_key(doubt).expect("a span that every bookie has failed is not asked again")
+        let untried = self.striping.write_set(rotation).filter(is_untried);
+        untried.min_by_key(cost).expect("a span that has tried every bookie is not asked again")
     }
 }

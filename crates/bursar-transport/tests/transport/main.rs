@@ -140,6 +140,22 @@ async fn a_long_poll_gets_its_wait_on_top_of_the_timeout() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_parked_poll_outlasts_later_requests_and_shares_its_sockets_fate() {
+    let (connection, mut peers) = connect(Version::V3);
+    let (ledger, timeout_ms) = (LEDGER, Some(60_000));
+    let op = Op::LongPoll { ledger, entry: None, previous_lac: None, timeout_ms, piggyback: true };
+    let (answered, lost) = (connection.call(op, false), connection.call(op, false));
+    let mut peer = peers.recv().await.unwrap();
+    let wires = [peer.request().await, peer.request().await];
+    stay_busy(&connection, &mut peer, 4 * TIMEOUT).await;
+    sleep(4 * TIMEOUT).await;
+    peer.reply(wires[0], Status::Ok, entry(0, b"news")).await;
+    assert_eq!(body(answered.await), "news");
+    drop(peer);
+    assert!(matches!(lost.await, Err(Error::Lost(_))));
+}
+
+#[tokio::test(start_paused = true)]
 async fn every_add_of_a_run_gets_one_outcome() {
     let (connection, mut peers) = connect(Version::V2);
     let (mailbox, entries) = (Mailbox::default(), [0, 2, 3, 5, 6]);
