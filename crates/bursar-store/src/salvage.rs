@@ -18,29 +18,31 @@ pub(crate) async fn read_at(file: &dyn File, offset: u64, len: usize) -> io::Res
         Ok(bytes) => return Ok((bytes, false)),
         Err(error) => error,
     };
-    let (mut blocks, mut bad) = (Blocks::with_capacity(len), 0);
-    for at in (0..len).step_by(BLOCK_BYTES) {
-        match read_block(file, offset + at as u64).await {
-            Some(block) => blocks.extend(&block),
-            None if bad == MAX_BAD_BLOCKS => return Err(error),
-            None => {
-                bad += 1;
-                blocks.resize(at + BLOCK_BYTES);
+    let (mut blocks, mut bad, mut good) = (Vec::new(), Vec::new(), 0);
+    for at in (offset..offset + len as u64).step_by(BLOCK_BYTES) {
+        let block = file.read_at(at, BLOCK_BYTES).await.ok();
+        match &block {
+            // A read past the end does not touch the disk.
+            Some(block) if block.is_empty() => break,
+            Some(_) => good = at,
+            None if bad.len() == MAX_BAD_BLOCKS => return Err(error),
+            None => bad.push((blocks.len(), at)),
+        }
+        blocks.push(block);
+    }
+    // A block is bad only if it keeps failing between reads of another that succeed. Otherwise a
+    // short outage would get good blocks written off, and their only copy replaced by zeros.
+    for _ in 0..TRIES {
+        for &(number, at) in &bad {
+            if blocks[number].is_none() {
+                blocks[number] = file.read_at(at, BLOCK_BYTES).await.ok();
+                file.read_at(good, BLOCK_BYTES).await?;
             }
         }
     }
-    // The first block of a file is read well by any disk that works.
-    if bad > 0 && read_block(file, 0).await.is_none() && bad * BLOCK_BYTES == len {
-        return Err(error);
+    let mut joined = Blocks::with_capacity(len);
+    for block in &blocks {
+        joined.extend(block.as_deref().unwrap_or(&[0; BLOCK_BYTES]));
     }
-    Ok((blocks.freeze(), bad > 0))
-}
-
-async fn read_block(file: &dyn File, offset: u64) -> Option<Bytes> {
-    for _ in 0..TRIES {
-        if let Ok(block) = file.read_at(offset, BLOCK_BYTES).await {
-            return Some(block);
-        }
-    }
-    None
+    Ok((joined.freeze(), blocks.contains(&None)))
 }
