@@ -102,7 +102,9 @@ impl Supply {
         let path = shared.space.path(self.home).join(name.file_name());
         let len = if has_room { file_bytes(shared) } else { BLOCK_BYTES as u64 };
         let file = create(shared, &path, len, false).await.at(&path)?;
-        enrol(shared, self.home, name).await?;
+        let dir = shared.space.path(self.home);
+        shared.disk.sync_dir(dir).await.at(dir)?;
+        enrol(shared, name).await?;
         let _place = self.places.clone().try_acquire_owned().ok();
         Ok(JournalFile { _place, ..self.adopt(name, file) })
     }
@@ -155,8 +157,12 @@ impl Supply {
                 }
                 None => continue,
             };
-            match file.at(&path) {
-                Ok(file) if unless_full(enrol(shared, dir, name).await)?.is_some() => {
+            let named = async {
+                let file = file?;
+                shared.disk.sync_dir(space.path(dir)).await.map(|()| file)
+            };
+            match named.await.at(&path) {
+                Ok(file) if unless_full(enrol(shared, name).await)?.is_some() => {
                     let supply = self.clone();
                     return Ok(Some(JournalFile {
                         name,
@@ -194,10 +200,8 @@ async fn create(shared: &Shared, path: &Path, len: u64, season: bool) -> io::Res
     Ok(file)
 }
 
-/// Makes a file's name durable, and then the fact that it must exist.
-async fn enrol(shared: &Shared, dir: usize, name: SegmentName) -> Result<(), DiskError> {
-    let path = shared.space.path(dir);
-    shared.disk.sync_dir(path).await.at(path)?;
+/// Records that a file, whose name is durable, must exist.
+async fn enrol(shared: &Shared, name: SegmentName) -> Result<(), DiskError> {
     shared.manifest.update(|manifest| manifest.unlisted.insert(name.id));
     shared.save_manifest().await
 }
