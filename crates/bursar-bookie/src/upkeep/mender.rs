@@ -152,7 +152,7 @@ impl Mender {
         }
     }
 
-    /// `reviewed` has each flawed ledger's count of copies and its metadata's shape when it was
+    /// `reviewed` has each flawed ledger's revision and its metadata's shape when it was
     /// last found wanting. It is not read again until one of them changes.
     async fn review(&self, reviewed: &mut HashMap<LedgerId, (u64, bool, bool)>) -> Result<()> {
         let Upkeep { store, cookie, .. } = &self.upkeep;
@@ -162,8 +162,10 @@ impl Mender {
             page.retain(|(_, facts)| FLAWS.iter().any(|flaw| facts.has(*flaw)));
             let ids: Vec<_> = page.iter().map(|(ledger, _)| *ledger).collect();
             for (id, found) in self.upkeep.look_up(&ids).await? {
-                let (Some(ledger), Ok(copies)) = (found, store.copies(id).await) else { continue };
-                let state = (copies, is_closed(&ledger), ledger.names(&cookie.bookie));
+                let (Some(ledger), Ok(revision)) = (found, store.revision(id).await) else {
+                    continue;
+                };
+                let state = (revision, is_closed(&ledger), ledger.names(&cookie.bookie));
                 if reviewed.get(&id) == Some(&state) || !self.clear_if_whole(&ledger).await? {
                     still_flawed.insert(id, state);
                 }

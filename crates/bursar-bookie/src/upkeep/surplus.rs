@@ -35,7 +35,8 @@ async fn sweep(upkeep: &Upkeep, grace: Duration) -> Result<()> {
         let ids: Vec<_> = page.iter().map(|(ledger, _)| *ledger).collect();
         for (ledger, found) in upkeep.look_up(&ids).await? {
             if is_surplus(upkeep, found.as_ref()) {
-                sighted.extend(upkeep.store.copies(ledger).await.map(|copies| (ledger, copies)));
+                sighted
+                    .extend(upkeep.store.revision(ledger).await.map(|revision| (ledger, revision)));
             }
         }
         sleep(PACE.min(grace)).await;
@@ -43,9 +44,9 @@ async fn sweep(upkeep: &Upkeep, grace: Duration) -> Result<()> {
     if !sighted.is_empty() {
         sleep(grace).await;
     }
-    for (ledger, copies) in sighted {
+    for (ledger, revision) in sighted {
         if let Some(lock) = upkeep.metadata.try_lock_ledger(ledger, &upkeep.cookie.bookie).await? {
-            drop_if_unchanged(upkeep, ledger, copies).await?;
+            drop_if_unchanged(upkeep, ledger, revision).await?;
             lock.release().await;
         }
     }
@@ -53,10 +54,10 @@ async fn sweep(upkeep: &Upkeep, grace: Duration) -> Result<()> {
 }
 
 /// Losing the lock does no harm: a copy that then arrives keeps the ledger from being dropped.
-async fn drop_if_unchanged(upkeep: &Upkeep, ledger: LedgerId, copies: u64) -> Result<()> {
+async fn drop_if_unchanged(upkeep: &Upkeep, ledger: LedgerId, revision: u64) -> Result<()> {
     let loaded = upkeep.store.load(ledger).await?;
     upkeep.store.force(ledger).await?;
-    if upkeep.store.copies(ledger).await != Ok(copies) {
+    if upkeep.store.revision(ledger).await != Ok(revision) {
         return Ok(());
     }
     upkeep.prove_cluster().await?;

@@ -1,8 +1,11 @@
 //! Which entries of a ledger are held.
 
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use bursar_protocol::{EntryId, LedgerId, Status};
+use bursar_runtime::FixedState;
 
 use super::fetch::Located;
 use crate::Store;
@@ -48,13 +51,17 @@ impl Store {
         self.0.despite_compaction(list).await
     }
 
-    /// How many copies of a ledger's entries are held. Cheaper than listing them.
-    pub async fn copies(&self, ledger: LedgerId) -> Result<u64, Status> {
-        let parts =
-            || self.0.recent.read().unsealed(ledger).map(|(_, part)| part.slots.len()).sum();
-        let unsealed: usize = parts();
+    /// Changes whenever an entry of the ledger is stored, even one that was held already, and
+    /// may when one is moved. Cheaper than listing them.
+    pub async fn revision(&self, ledger: LedgerId) -> Result<u64, Status> {
+        let mut hasher = FixedState::default().build_hasher();
+        for (_, part) in self.0.recent.read().unsealed(ledger) {
+            part.slots.iter().for_each(|slot| (slot.entry, slot.offset).hash(&mut hasher));
+        }
         let extents = self.0.locate(ledger, |_| &[]).await?.holdings.extents;
-        Ok(extents.iter().map(|extent| u64::from(extent.count)).sum::<u64>() + unsealed as u64)
+        let segments: BTreeSet<_> = extents.iter().map(|extent| extent.segment).collect();
+        segments.hash(&mut hasher);
+        Ok(hasher.finish())
     }
 }
 
