@@ -4,9 +4,9 @@
 use std::time::Duration;
 
 use bursar_metadata::{LedgerMetadata, LedgerState};
-use bursar_protocol::{EntryId, LedgerId, Status};
+use bursar_protocol::{LedgerId, Status};
 use bursar_runtime::{HashMap, Watched};
-use bursar_store::{Flaw, Limit, Marks};
+use bursar_store::{Flaw, Marks};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::sleep;
 
@@ -106,7 +106,7 @@ impl Mender {
         loop {
             for (ledger, entries) in store.rot().await {
                 if store.facts(ledger).await.is_ok_and(|facts| !facts.has(Flaw::Rotten))
-                    && let Some((entry, Status::Io)) = self.first_unreadable(ledger, entries).await
+                    && let Some((entry, Status::Io)) = store.first_unreadable(ledger, entries).await
                 {
                     tracing::error!(
                         ledger,
@@ -120,21 +120,6 @@ impl Mender {
             }
             sleep(RETRY).await;
         }
-    }
-
-    async fn first_unreadable(
-        &self,
-        ledger: LedgerId,
-        entries: impl IntoIterator<Item = EntryId>,
-    ) -> Option<(EntryId, Status)> {
-        let mut out = Vec::new();
-        for entry in entries {
-            if let Err(status) = self.upkeep.store.read(ledger, entry, Limit::ONE, &mut out).await {
-                return Some((entry, status));
-            }
-            tokio::task::coop::consume_budget().await;
-        }
-        None
     }
 
     async fn review_flaws(&self) {
@@ -179,7 +164,7 @@ impl Mender {
         let Upkeep { store, metadata, cookie, .. } = &self.upkeep;
         let bookie = &cookie.bookie;
         if is_closed(ledger)
-            && self.first_unreadable(ledger.id, ledger.entries_on(bookie)).await.is_none()
+            && store.first_unreadable(ledger.id, ledger.entries_on(bookie)).await.is_none()
         {
             for flaw in FLAWS {
                 store.set_flaw(ledger.id, flaw, false).await?;

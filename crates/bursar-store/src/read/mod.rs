@@ -103,6 +103,26 @@ impl Store {
         Ok(lac)
     }
 
+    /// The first of the ascending `entries` that has no good copy on disk, whatever the caches
+    /// hold, and why.
+    pub async fn first_unreadable(
+        &self,
+        ledger: LedgerId,
+        entries: impl IntoIterator<Item = EntryId>,
+    ) -> Option<(EntryId, Status)> {
+        let (bytes, mut window) = (self.window_bytes(FIRST_WINDOW_BYTES), None::<Arc<Window>>);
+        for entry in entries {
+            let next = window.as_ref().and_then(|window| window.entries_from(entry).first());
+            if next.is_none_or(|(next, _)| *next != entry) {
+                match self.0.clone().fetch(ledger, entry, bytes, true).await {
+                    Ok(fetched) => window = Some(fetched),
+                    Err(status) => return Some((entry, status)),
+                }
+            }
+        }
+        None
+    }
+
     fn gather(&self, ledger: LedgerId, gather: &mut Gather<'_>) -> Option<EntryId> {
         let mut lac = self.0.recent.read().gather(ledger, gather);
         while gather.left.entries > 0
