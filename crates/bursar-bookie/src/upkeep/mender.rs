@@ -60,8 +60,12 @@ impl Mender {
                     Ok(Some(ledger)) if self.may_lack_entries(&ledger).await => {
                         self.flag(id, Flaw::Incomplete).await
                     }
+                    // A recovery writes to a replacement first, and names it only as it closes.
+                    Ok(Some(ledger)) if ledger.state == LedgerState::InRecovery => {
+                        self.note_flaw(id, Flaw::Incomplete).await
+                    }
                     Ok(_) => Ok(()),
-                    Err(_) => Ok(store.set_flaw(id, Flaw::Incomplete, true).await?),
+                    Err(_) => self.note_flaw(id, Flaw::Incomplete).await,
                 }
             };
             checks.try_for_each_concurrent(LEDGERS_AT_ONCE, check).await?;
@@ -93,10 +97,16 @@ impl Mender {
         false
     }
 
-    async fn flag(&self, ledger: LedgerId, flaw: Flaw) -> Result<()> {
-        let Upkeep { store, metadata, cookie, .. } = &self.upkeep;
-        store.set_flaw(ledger, flaw, true).await?;
+    /// A review marks the ledger for repair, if it turns out to name this bookie.
+    async fn note_flaw(&self, ledger: LedgerId, flaw: Flaw) -> Result<()> {
+        self.upkeep.store.set_flaw(ledger, flaw, true).await?;
         self.has_flaws.update(|has_flaws| *has_flaws = true);
+        Ok(())
+    }
+
+    async fn flag(&self, ledger: LedgerId, flaw: Flaw) -> Result<()> {
+        let Upkeep { metadata, cookie, .. } = &self.upkeep;
+        self.note_flaw(ledger, flaw).await?;
         Ok(metadata.mark_underreplicated(ledger, std::slice::from_ref(&cookie.bookie)).await?)
     }
 
