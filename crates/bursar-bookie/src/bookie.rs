@@ -18,8 +18,6 @@ use crate::{BookieConfig, StartError, acceptor, control, identity};
 
 /// How long a stop waits for each of the metadata store, the clients and the disks.
 const GOODBYE: Duration = Duration::from_secs(2);
-/// What a connection may use of its own, without a lease.
-const CONNECTION_BYTES: usize = 64 << 10;
 
 /// A running bookie. Dropping it ends it as a crash would.
 pub struct Bookie {
@@ -68,9 +66,14 @@ impl Bookie {
         };
         let (read_only, registered) =
             (Arc::<Watched<bool>>::default(), Arc::<Watched<bool>>::default());
-        let orders =
-            Orders::new(upkeep.clone(), identity.directories, config.read_only, read_only.clone())
-                .await;
+        let orders = Orders::new(
+            upkeep.clone(),
+            identity.directories,
+            locks.clone(),
+            config.read_only,
+            read_only.clone(),
+        )
+        .await;
         let registration = Registration {
             upkeep: upkeep.clone(),
             address: BookieAddress { host, port },
@@ -87,7 +90,7 @@ impl Bookie {
         helpers.extend(
             config.surplus_interval.map(|interval| env.spawn(surplus::run(upkeep, interval))),
         );
-        let max_connections = config.max_connections.min(config.memory_bytes / CONNECTION_BYTES);
+        let max_connections = config.connection_limit();
         let service = Arc::new(Service {
             store,
             admission,
@@ -131,6 +134,11 @@ impl Bookie {
     /// Waits for its last journal or ledger directory to fail, and says how. From then on it only serves reads.
     pub async fn failed(&self) -> String {
         self.service.store.failed().await.to_string()
+    }
+
+    /// Waits until its disks are too full for ordinary adds.
+    pub async fn full(&self) {
+        self.service.store.fullness_changed(false).await;
     }
 
     /// Leaves the registry, answers the requests that it has read, and closes its files and its

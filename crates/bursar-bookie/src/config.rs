@@ -9,8 +9,9 @@ use crate::StartError;
 use crate::control::current;
 use crate::identity::directories::{CATALOG, JOURNAL, LEDGERS};
 
-const MIN_MEMORY_BYTES: usize = 16 << 20;
 const MAX_FRAME_BYTES: usize = 1 << 30;
+/// What a connection may use of its own, without a lease.
+const CONNECTION_BYTES: usize = 64 << 10;
 
 /// How a bookie is set up.
 #[derive(Clone, Debug)]
@@ -49,11 +50,16 @@ pub struct BookieConfig {
     pub full_above: f64,
     /// It turns writable again once one has no more than this share in use.
     pub writable_below: f64,
+    /// It turns read-only once any one of them is that full, and writable once none is.
+    pub full_if_any: bool,
     /// More connections are closed at once. So are more than one per 64 KiB of `memory_bytes`.
     pub max_connections: usize,
 }
 
 impl BookieConfig {
+    /// The least that `memory_bytes` may be.
+    pub const MIN_MEMORY_BYTES: usize = 16 << 20;
+
     /// A bookie on a free loopback port, with the default sizes.
     pub fn new(journal_dir: impl Into<PathBuf>, ledger_dir: impl Into<PathBuf>) -> Self {
         Self {
@@ -73,8 +79,19 @@ impl BookieConfig {
             scrub_interval: Some(Duration::from_hours(7 * 24)),
             full_above: 0.95,
             writable_below: 0.93,
+            full_if_any: false,
             max_connections: usize::MAX,
         }
+    }
+
+    /// The most that `max_frame_bytes` may be, given the memory cap.
+    pub fn frame_ceiling_bytes(&self) -> usize {
+        MAX_FRAME_BYTES.min(self.memory_bytes / 2)
+    }
+
+    /// How many connections the bookie serves at once, given the memory cap.
+    pub fn connection_limit(&self) -> usize {
+        self.max_connections.min(self.memory_bytes / CONNECTION_BYTES)
     }
 
     pub(crate) fn catalog_root(&self) -> &PathBuf {
@@ -92,6 +109,7 @@ impl BookieConfig {
             segment_bytes: self.segment_bytes,
             full_above: self.full_above,
             writable_below: self.writable_below.min(self.full_above),
+            full_if_any: self.full_if_any,
             scrub_interval: self.scrub_interval,
             losses,
         }
@@ -100,9 +118,9 @@ impl BookieConfig {
     pub(crate) fn validate(&self) -> Result<(), StartError> {
         let problem = if self.journal_dirs.is_empty() || self.ledger_dirs.is_empty() {
             "a bookie needs at least one journal directory and one ledger directory"
-        } else if self.memory_bytes < MIN_MEMORY_BYTES {
+        } else if self.memory_bytes < Self::MIN_MEMORY_BYTES {
             "a bookie needs a memory cap of at least 16 MiB; raise it"
-        } else if self.max_frame_bytes > MAX_FRAME_BYTES.min(self.memory_bytes / 2) {
+        } else if self.max_frame_bytes > self.frame_ceiling_bytes() {
             "the frame limit may be at most half of the memory cap, and 1 GiB; lower it or raise the cap"
         } else if self.segment_bytes < 16 << 10 {
             "a segment must be at least 16 KiB"

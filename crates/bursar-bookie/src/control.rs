@@ -100,7 +100,12 @@ impl Control {
 
     /// Whether [`Self::accept_loss`] has yet to take effect.
     pub async fn is_accepting_loss(&self) -> Result<bool, ControlError> {
-        self.any(Marker::AcceptLoss, self.roots()).await
+        // The bookie no longer looks in a retired directory.
+        let mut in_use = Vec::new();
+        for root in self.roots() {
+            in_use.extend((!self.is_retired(&root).await?).then_some(root));
+        }
+        self.any(Marker::AcceptLoss, in_use).await
     }
 
     /// Has a directory's data moved to the others, or calls that off.
@@ -108,6 +113,9 @@ impl Control {
         let refuse = |problem| Err(ControlError::Refused(format!("{} {problem}", root.display())));
         if !self.roots().iter().any(|known| known == root) {
             return refuse("is not a journal or ledger directory; give it as the settings do");
+        }
+        if !retiring && self.is_retired(root).await? {
+            return refuse("is retired already; to use it again, empty it and restart the bookie");
         }
         for roots in [&self.config.journal_dirs, &self.config.ledger_dirs] {
             let mut has_heir = false;
@@ -119,6 +127,24 @@ impl Control {
             }
         }
         self.set(Marker::Retire, vec![root.to_owned()], retiring).await
+    }
+
+    /// Whether the order to retire a directory stands.
+    pub async fn is_retiring(&self, root: &Path) -> Result<bool, ControlError> {
+        self.any(Marker::Retire, vec![root.to_owned()]).await
+    }
+
+    /// Whether a running bookie still has files open in a retired directory, as it does in the
+    /// catalog's.
+    pub async fn is_still_used(&self, retired: &Path) -> Result<bool, ControlError> {
+        let (disk, root) = (self.disk.clone(), retired.to_owned());
+        let try_lock = async move {
+            match disk.lock_dir(&root).await {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(true),
+                lock => Ok(lock.at(&root).map(|_| false)?),
+            }
+        };
+        self.env.run_blocking(try_lock).await
     }
 
     /// Whether a directory has been emptied, and may be taken out of the settings.
@@ -138,14 +164,19 @@ impl Control {
     ) -> Result<(), ControlError> {
         let disk = self.disk.clone();
         let set = async move {
+            let mut outcomes = Vec::new();
             for root in &roots {
-                if present {
-                    marker.put(&*disk, root).await?
+                outcomes.push(if present {
+                    marker.put(&*disk, root).await
                 } else {
-                    marker.remove(&*disk, root).await?
-                }
+                    marker.remove(&*disk, root).await
+                });
             }
-            Ok(())
+            // One marker is an order, so a dead disk must not keep it from the others.
+            if present && outcomes.iter().any(Result::is_ok) {
+                return Ok(());
+            }
+            Ok(outcomes.into_iter().collect::<Result<(), _>>()?)
         };
         self.env.run_blocking(set).await
     }

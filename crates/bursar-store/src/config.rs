@@ -20,6 +20,8 @@ pub struct StoreConfig {
     pub full_above: f64,
     /// It stays full until one has no more than this share in use.
     pub writable_below: f64,
+    /// One ledger directory past the limit is enough to make it full.
+    pub full_if_any: bool,
     /// All live data is read and verified once in this time; `None` never.
     pub scrub_interval: Option<Duration>,
     /// How often a directory has been lost or replaced. A change marks the store as damaged.

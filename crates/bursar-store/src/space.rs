@@ -63,6 +63,7 @@ pub(crate) struct Space {
     pub segment_bytes: u64,
     full_above: f64,
     writable_below: f64,
+    full_if_any: bool,
     /// Ordinary adds must be refused.
     pub full: Watched<bool>,
 }
@@ -96,6 +97,7 @@ impl Space {
             segment_bytes: 0,
             full_above: config.full_above,
             writable_below: config.writable_below,
+            full_if_any: config.full_if_any,
             full: Watched::new(false),
         })
     }
@@ -220,7 +222,7 @@ impl Space {
     pub async fn measure(&self) {
         let was_full = self.full.read(|full| *full);
         let journals = self.dirs(Role::Journal).count() as u64;
-        let (mut journals_fit, mut ledgers_fit) = (true, false);
+        let (mut journals_fit, mut any_ledgers_fit, mut all_ledgers_fit) = (true, false, true);
         for (number, dir) in self.dirs.iter().enumerate() {
             let Ok(Volume { total_bytes, free_bytes, .. }) = self.disk.volume(&dir.path).await
             else {
@@ -236,9 +238,11 @@ impl Space {
             match dir.role {
                 _ if !self.is_usable(number) => {}
                 Role::Journal => journals_fit &= fits,
-                Role::Ledgers => ledgers_fit |= fits && used <= limit,
+                Role::Ledgers if fits && used <= limit => any_ledgers_fit = true,
+                Role::Ledgers => all_ledgers_fit = false,
             }
         }
+        let ledgers_fit = any_ledgers_fit && (all_ledgers_fit || !self.full_if_any);
         let full = !(journals_fit && ledgers_fit);
         if full != was_full {
             self.full.update(|known| *known = full);

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use bursar_store::disk::Disk;
 use bursar_store::{At, DiskError, small_file};
+use parking_lot::Mutex;
 
 use super::stamp::Stamp;
 use crate::control::{Marker, current};
@@ -45,8 +46,20 @@ impl Directory {
     }
 }
 
-/// Keeps other processes out of a bookie's directories for as long as it lives.
-pub(crate) type Locks = Vec<Box<dyn Send + Sync>>;
+/// Keeps other processes out of a bookie's directories for as long as a clone lives.
+#[derive(Clone)]
+pub(crate) struct Locks(Arc<Mutex<Vec<(PathBuf, Lock)>>>);
+
+type Lock = Box<dyn Send + Sync>;
+
+impl Locks {
+    /// Lets an emptied directory be unmounted, unless the catalog is there.
+    pub fn release(&self, directory: &Directory) {
+        if !directory.roles.contains(&CATALOG) {
+            self.0.lock().retain(|(root, _)| *root != directory.root);
+        }
+    }
+}
 
 /// Also returns `config` without the directories that have been retired. Blocks.
 pub(crate) async fn claim(
@@ -82,19 +95,20 @@ pub(crate) async fn claim(
     let mut locks = Vec::new();
     for Directory { root, stamp, .. } in &mut all {
         disk.create_dir(root).await.at(root)?;
-        locks.push(match disk.lock_dir(root).await {
+        let lock = match disk.lock_dir(root).await {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 return Err(StartError::DirectoryInUse(root.clone()));
             }
             lock => lock.at(root)?,
-        });
+        };
+        locks.push((root.clone(), lock));
         *stamp = read_stamp(&*disk, root).await?;
         if stamp.is_some() {
             // A killed process may have left it unsynced.
             disk.sync_dir(&current(root)).await.at(root)?;
         }
     }
-    Ok((config, all, locks))
+    Ok((config, all, Locks(Arc::new(Mutex::new(locks)))))
 }
 
 /// Writes the stamps that differ from those `before`, once the subdirectories that they vouch for

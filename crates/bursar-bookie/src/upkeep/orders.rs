@@ -8,13 +8,14 @@ use bursar_store::DiskError;
 
 use super::{Result, Upkeep, mender};
 use crate::control::Marker;
-use crate::identity::directories::{Directory, dismiss};
+use crate::identity::directories::{Directory, Locks, dismiss};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Orders {
     upkeep: Upkeep,
     directories: Vec<Directory>,
+    locks: Locks,
     always_read_only: bool,
     ordered_read_only: bool,
     /// For whatever reason.
@@ -32,11 +33,18 @@ impl Orders {
     pub async fn new(
         upkeep: Upkeep,
         directories: Vec<Directory>,
+        locks: Locks,
         always_read_only: bool,
         read_only: Arc<Watched<bool>>,
     ) -> Self {
-        let mut orders =
-            Self { upkeep, directories, always_read_only, ordered_read_only: false, read_only };
+        let mut orders = Self {
+            upkeep,
+            directories,
+            locks,
+            always_read_only,
+            ordered_read_only: false,
+            read_only,
+        };
         orders.follow().await;
         orders.publish_mode();
         orders
@@ -78,7 +86,9 @@ impl Orders {
 
     async fn try_follow(&mut self) -> Result<()> {
         let env = &self.upkeep.env;
-        let found = env.run_blocking(look(self.upkeep.clone(), self.directories.clone())).await?;
+        let found = env
+            .run_blocking(look(self.upkeep.clone(), self.directories.clone(), self.locks.clone()))
+            .await?;
         (self.directories, self.ordered_read_only) = (found.directories, found.read_only);
         if found.accept_loss && mender::accept_loss(&self.upkeep).await? {
             let (disk, directories) = (self.upkeep.disk.clone(), self.directories.clone());
@@ -98,6 +108,7 @@ impl Orders {
 async fn look(
     upkeep: Upkeep,
     directories: Vec<Directory>,
+    locks: Locks,
 ) -> std::result::Result<Found, DiskError> {
     let Upkeep { store, disk, .. } = &upkeep;
     let mut found =
@@ -114,6 +125,7 @@ async fn look(
             is_vacant &= store.set_retiring(&dir, retire) && store.is_vacant(&dir).await;
         }
         if is_vacant {
+            locks.release(directory);
             found.directories = dismiss(disk, &found.directories, &directory.root).await?;
             tracing::info!(path = %directory.root.display(), "retired a directory");
         }

@@ -38,6 +38,7 @@ impl Site {
             segment_bytes,
             full_above: 1.0,
             writable_below: 1.0,
+            full_if_any: false,
             scrub_interval: None,
             losses: 0,
         };
