@@ -80,6 +80,8 @@ impl Builder {
             config.memory_bytes /= count;
             if self.directory.is_none() {
                 config.segment_bytes = TEMPORARY_SEGMENT_BYTES;
+                // A test needs a few megabytes, however small a share of the disk that is.
+                (config.full_above, config.writable_below) = (1.0, 1.0);
             }
             cluster.members.push(Member { id, config, life: Life::Absent });
         }

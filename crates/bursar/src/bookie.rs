@@ -1,35 +1,55 @@
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::Arc;
 
 use anyhow::{Error, Result, anyhow};
 use bursar_bookie::Bookie;
-use bursar_metadata::{ConnectOptions, Metadata};
 use bursar_runtime::Env;
 use bursar_store::SystemDisk;
 use tracing::{info, warn};
 
-use crate::exit::{CannotStart, DiskFailed};
-use crate::settings::{Remarks, Settings};
+use crate::exit::{CannotStart, DiskFailed, DisksFull};
+use crate::orders::Order;
+use crate::settings::Settings;
 use crate::signals::stop_requested;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// BookKeeper's bk_server.conf or Pulsar's bookkeeper.conf; BK_<key> variables override it
-    #[arg(long, short, value_name = "FILE", env = "BOOKIE_CONF")]
+    #[arg(long, short, value_name = "FILE", env = "BOOKIE_CONF", global = true)]
     conf: Option<PathBuf>,
-    /// Print the settings that would take effect, and start nothing
+    /// Print what each key does and the settings that result, and start nothing
     #[arg(long)]
     check: bool,
+    #[command(subcommand)]
+    order: Option<Order>,
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let settings = Settings::load(args.conf.as_deref())?;
-    log(&settings.remarks);
-    if args.check {
-        return Ok(write!(io::stdout(), "{settings}")?);
+    let conf = args.conf.as_deref();
+    match (args.order, args.check) {
+        (None, false) => serve(Settings::load(conf)?).await,
+        (None, true) => check(conf),
+        (Some(order), false) => order.give(Settings::load(conf)?).await,
+        (Some(_), true) => Err(anyhow!("--check does not try out an order; leave one of them out")),
     }
+}
+
+fn check(conf: Option<&Path>) -> Result<()> {
+    let (keys, settings) = Settings::load_explained(conf)?;
+    write!(io::stdout(), "{keys}")?;
+    let settings = settings?;
+    settings.remarks.warnings.iter().for_each(|warning| warn!("{warning}"));
+    Ok(write!(io::stdout(), "\n{settings}")?)
+}
+
+async fn serve(settings: Settings) -> Result<()> {
+    let (ignored, may_be_read_only) = (&settings.remarks.ignored, settings.may_be_read_only);
+    if !ignored.is_empty() {
+        info!("ignoring settings that have no effect on Bursar: {}", ignored.join(", "));
+    }
+    settings.remarks.warnings.iter().for_each(|warning| warn!("{warning}"));
 
     let mut stop = pin!(stop_requested()?);
     let bookie = tokio::select! {
@@ -45,6 +65,7 @@ pub async fn run(args: Args) -> Result<()> {
     let outcome = tokio::select! {
         biased;
         reason = bookie.failed() => Err(DiskFailed(reason).into()),
+        () = bookie.full(), if !may_be_read_only => Err(DisksFull.into()),
         () = stop => Ok(()),
         never = announce => never,
     };
@@ -52,24 +73,9 @@ pub async fn run(args: Args) -> Result<()> {
     outcome.inspect(|()| info!("stopped"))
 }
 
-fn log(remarks: &Remarks) {
-    if !remarks.ignored.is_empty() {
-        info!("ignoring settings that have no effect on Bursar: {}", remarks.ignored.join(", "));
-    }
-    for warning in &remarks.warnings {
-        warn!("{warning}");
-    }
-}
-
 async fn start(settings: Settings) -> Result<Bookie> {
     let env = Env::system();
-    let options = ConnectOptions {
-        session_timeout: settings.session_timeout,
-        connect_timeout: settings.session_timeout,
-        ..ConnectOptions::default()
-    };
-    let metadata =
-        Metadata::connect(&settings.metadata_uri, options, &env).await.map_err(explain)?;
+    let metadata = settings.connect(&env).await.map_err(explain)?;
     let started = Bookie::start(settings.bookie, metadata.clone(), env, Arc::new(SystemDisk)).await;
     if started.is_err() {
         metadata.close().await;

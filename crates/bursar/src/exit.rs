@@ -12,10 +12,15 @@ pub struct CannotStart(pub String);
 #[error("{0}; check the disk, then start again")]
 pub struct DiskFailed(pub String);
 
+/// A bookie that may not turn read-only has run out of space.
+#[derive(Debug, thiserror::Error)]
+#[error("the disks are full and readOnlyModeEnabled is false; free some space, or remove that key")]
+pub struct DisksFull;
+
 pub fn code_of(error: &anyhow::Error) -> ExitCode {
     if error.is::<CannotStart>() {
         ExitCode::from(2)
-    } else if error.is::<DiskFailed>() {
+    } else if error.is::<DiskFailed>() || error.is::<DisksFull>() {
         ExitCode::from(5)
     } else {
         ExitCode::FAILURE

@@ -5,6 +5,7 @@ use anyhow::Result;
 use bursar_local::Cluster;
 
 use crate::exit::{CannotStart, DiskFailed};
+use crate::open_files;
 use crate::signals::stop_requested;
 
 /// Where the standalone keeps its data, and where other commands look for it.
@@ -22,6 +23,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
+    open_files::raise_limit()?;
     let mut builder = Cluster::builder().directory(std::env::current_dir()?.join(DIRECTORY));
     if let Some(count) = args.bookies {
         builder = builder.bookies(count);

@@ -11,9 +11,12 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bursar_bookie::BookieConfig;
+use bursar_metadata::{ConnectOptions, Metadata};
+use bursar_runtime::Env;
 
-pub use self::keys::Remarks;
+use self::keys::Remarks;
 use self::values::Values;
+use crate::open_files;
 
 const MIB: u64 = 1 << 20;
 const JAVA_INT_MAX: u64 = i32::MAX as u64;
@@ -28,31 +31,75 @@ const SESSION_TIMEOUT_MS: u64 = 10_000;
 /// All that `bursar bookie` needs.
 pub struct Settings {
     pub bookie: BookieConfig,
-    pub metadata_uri: String,
-    pub session_timeout: Duration,
+    metadata_uri: String,
+    session_timeout: Duration,
+    /// If not, a full bookie exits.
+    pub may_be_read_only: bool,
     pub remarks: Remarks,
 }
 
 impl Settings {
     /// Reads the file, if there is one, and this process's variables.
     pub fn load(file: Option<&Path>) -> Result<Self> {
-        let variables = std::env::vars_os()
-            .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
-        let lines = file.map(syntax::read).transpose()?.unwrap_or_default();
-        let values = Values::new(lines, variables.collect());
+        Self::of(&read(file)?)
+    }
 
-        let mut remarks = keys::review(&values)?;
+    /// As [`Self::load`], with a line for each key on what it does, even if one is refused.
+    pub fn load_explained(file: Option<&Path>) -> Result<(String, Result<Self>)> {
+        let values = read(file)?;
+        let settings = Self::of(&values);
+        Ok((keys::explain(&values, settings.as_ref().err()), settings))
+    }
+
+    /// Opens a session with the bookie's cluster.
+    pub async fn connect(&self, env: &Env) -> bursar_metadata::Result<Metadata> {
+        let options = ConnectOptions {
+            session_timeout: self.session_timeout,
+            connect_timeout: self.session_timeout,
+            ..ConnectOptions::default()
+        };
+        Metadata::connect(&self.metadata_uri, options, env).await
+    }
+
+    /// The bookie's name in the cluster.
+    pub fn id(&self) -> String {
+        self.bookie.id.as_ref().map_or_else(|| self.address(), ToString::to_string)
+    }
+
+    fn address(&self) -> String {
+        format!("{}:{}", self.bookie.advertised_host, self.bookie.port)
+    }
+
+    fn of(values: &Values) -> Result<Self> {
+        let mut remarks = keys::review(values)?;
         if let [first, _, ..] = &values.list("indexDirectories")?[..] {
             remarks.warnings.push(format!("of the indexDirectories, only {first} is used"));
         }
         let timeout_ms = values.number("zkTimeout", 1..=JAVA_INT_MAX)?;
+        let (metadata_uri, bookie) = (metadata_uri(values)?, bookie_config(values)?);
+        let may_be_read_only = values.boolean("readOnlyModeEnabled")? != Some(false);
+        if !may_be_read_only {
+            if bookie.read_only {
+                return Err(values.error("forceReadOnlyBookie", "needs readOnlyModeEnabled=true"));
+            }
+            let effect = "makes a full bookie exit, so that it cannot free its own space";
+            remarks.warnings.push(values.error("readOnlyModeEnabled", effect).to_string());
+        }
         Ok(Self {
-            metadata_uri: metadata_uri(&values)?,
+            metadata_uri,
             session_timeout: Duration::from_millis(timeout_ms.unwrap_or(SESSION_TIMEOUT_MS)),
-            bookie: bookie_config(&values)?,
+            bookie,
+            may_be_read_only,
             remarks,
         })
     }
+}
+
+fn read(file: Option<&Path>) -> Result<Values> {
+    let variables = std::env::vars_os()
+        .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
+    let lines = file.map(syntax::read).transpose()?.unwrap_or_default();
+    Ok(Values::new(lines, variables.collect()))
 }
 
 fn metadata_uri(values: &Values) -> Result<String> {
@@ -101,25 +148,61 @@ fn bookie_config(values: &Values) -> Result<BookieConfig> {
     config.advertised_host = hosts.advertised;
 
     config.read_only = values.boolean("forceReadOnlyBookie")? == Some(true);
-    if let Some(mebibytes) = values.number("memoryLimitMb", 16..=MIB)? {
+    set_limits(&mut config, values)?;
+    set_fullness(&mut config, values)?;
+    set_upkeep(&mut config, values)?;
+    Ok(config)
+}
+
+fn set_limits(config: &mut BookieConfig, values: &Values) -> Result<()> {
+    let least_mebibytes = BookieConfig::MIN_MEMORY_BYTES as u64 / MIB;
+    if let Some(mebibytes) = values.number("memoryLimitMb", least_mebibytes..=MIB)? {
         config.memory_bytes = (mebibytes * MIB) as usize;
     }
-    let frame_sizes = 1024..=(config.memory_bytes as u64 / 2).min(1024 * MIB);
+    let frame_sizes = 1024..=config.frame_ceiling_bytes() as u64;
     if let Some(bytes) = values.number("nettyMaxFrameSizeBytes", frame_sizes)? {
         config.max_frame_bytes = bytes as usize;
     }
+    config.max_connections = open_files::make_room_for_connections(config)?;
+    Ok(())
+}
+
+fn set_fullness(config: &mut BookieConfig, values: &Values) -> Result<()> {
+    let usual_gap = config.full_above - config.writable_below;
+    config.full_above = values.share("diskUsageThreshold")?.unwrap_or(config.full_above);
+    config.writable_below = match values.share("diskUsageLwmThreshold")? {
+        Some(low) if low < config.full_above => low,
+        Some(low) if low > config.full_above => {
+            let problem = format!("must be at most diskUsageThreshold, {}", config.full_above);
+            return Err(values.error("diskUsageLwmThreshold", problem));
+        }
+        // With no gap, a bookie at the limit would change its registration all the time.
+        _ => config.full_above - usual_gap.min(config.full_above / 2.0),
+    };
+    config.full_if_any = values.boolean("readOnlyModeOnAnyDiskFullEnabled")? == Some(true);
+    Ok(())
+}
+
+fn set_upkeep(config: &mut BookieConfig, values: &Values) -> Result<()> {
     if let Some(ms) = values.number("gcWaitTime", 1..=i64::MAX as u64)? {
         config.collection_interval = Duration::from_millis(ms);
     }
-    Ok(config)
+    let millisecond = Duration::from_millis(1);
+    if let Some(longest) = values.interval("gcOverreplicatedLedgerWaitTime", millisecond)? {
+        // `None`, which is never, is the least.
+        config.surplus_interval = config.surplus_interval.min(longest);
+    }
+    if let Some(interval) = values.interval("localScrubInterval", Duration::from_secs(1))? {
+        config.scrub_interval = interval;
+    }
+    Ok(())
 }
 
 /// The values in effect, one a line.
 impl fmt::Display for Settings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let bookie = &self.bookie;
-        let address = format!("{}:{}", bookie.advertised_host, bookie.port);
-        let id = bookie.id.as_ref().map_or(address.clone(), ToString::to_string);
+        let (id, address) = (self.id(), self.address());
         writeln!(f, "bookie id: {id}")?;
         writeln!(f, "advertised address: {address}")?;
         writeln!(f, "listening on: {}", bookie.listen_host)?;
@@ -134,7 +217,20 @@ impl fmt::Display for Settings {
         }
         writeln!(f, "memory limit: {} MiB", bookie.memory_bytes as u64 / MIB)?;
         writeln!(f, "largest frame: {} bytes", bookie.max_frame_bytes)?;
+        writeln!(f, "most connections: {}", bookie.connection_limit())?;
         writeln!(f, "longest wait between collections: {:?}", bookie.collection_interval)?;
+        for (work, interval) in
+            [("look for surplus copies", bookie.surplus_interval), ("scrub", bookie.scrub_interval)]
+        {
+            match interval {
+                Some(interval) => writeln!(f, "{work}: every {interval:?}")?,
+                None => writeln!(f, "{work}: never")?,
+            }
+        }
+        let [high, low] = [bookie.full_above, bookie.writable_below].map(|share| share * 100.0);
+        let which = if bookie.full_if_any { "any" } else { "every" };
+        writeln!(f, "full: with {which} ledger directory over {high:.1}%, until {low:.1}%")?;
+        writeln!(f, "when full: {}", if self.may_be_read_only { "read-only" } else { "exit" })?;
         writeln!(f, "read-only: {}", bookie.read_only)
     }
 }

@@ -1,8 +1,10 @@
 //! Typed values, from the file's lines and the variables that override them.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
 
@@ -16,6 +18,16 @@ pub struct Values {
     /// Never empty lists. A list reads all of a key's lines, and anything else the first.
     lines: BTreeMap<String, Vec<Line>>,
     variables: BTreeMap<String, String>,
+    /// The keys whose values have been asked for.
+    read: RefCell<BTreeSet<String>>,
+}
+
+/// A wrong value.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Fault {
+    pub key: String,
+    message: String,
 }
 
 impl Values {
@@ -32,12 +44,21 @@ impl Values {
                 lines.insert(key.to_owned(), vec![Line { key: key.to_owned(), value, origin }]);
             }
         }
-        Self { lines, variables }
+        Self { lines, variables, read: RefCell::default() }
     }
 
     /// Each key with its lines.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &[Line])> {
         self.lines.iter().map(|(key, lines)| (key.as_str(), lines.as_slice()))
+    }
+
+    pub fn was_read(&self, key: &str) -> bool {
+        self.read.borrow().contains(key)
+    }
+
+    /// Whether a key that was given has no value, and so counts as unset.
+    pub fn is_blank(&self, key: &str) -> bool {
+        self.lines[key].iter().all(|line| line.value.is_empty())
     }
 
     /// Whether to read `key` instead of the older keys that it replaced. It gives way when it is
@@ -91,6 +112,25 @@ impl Values {
         }
     }
 
+    /// A wait in whole `unit`s, or `Some(None)` for a number up to 0, which turns its work off.
+    pub fn interval(&self, key: &str, unit: Duration) -> Result<Option<Option<Duration>>> {
+        let Some(text) = self.text(key)? else { return Ok(None) };
+        if text.parse::<i64>().is_ok_and(|number| number <= 0) {
+            return Ok(Some(None));
+        }
+        let units = self.number(key, 0..=i64::MAX as u64)?;
+        Ok(units.map(|units| Some(unit * u32::try_from(units).unwrap_or(u32::MAX))))
+    }
+
+    pub fn share(&self, key: &str) -> Result<Option<f64>> {
+        let Some(text) = self.text(key)? else { return Ok(None) };
+        // Java reads its own literals too.
+        match text.trim_end_matches(['f', 'F']).parse() {
+            Ok(share) if 0.0 < share && share < 1.0 => Ok(Some(share)),
+            _ => Err(self.error(key, "must be a number between 0 and 1, such as 0.95")),
+        }
+    }
+
     /// Blames a key, and says where it was set.
     pub fn error(&self, key: &str, problem: impl Display) -> Error {
         match self.first(key) {
@@ -105,6 +145,7 @@ impl Values {
 
     /// Refuses what would otherwise end up in a directory's or a host's name unnoticed.
     fn plain(&self, line: &Line) -> Result<String> {
+        self.read.borrow_mut().insert(line.key.clone());
         let value = self.expand(line, 0)?;
         if value.contains(char::REPLACEMENT_CHARACTER) {
             Err(line.error("is not UTF-8; save the file as UTF-8"))
@@ -140,6 +181,7 @@ impl Values {
 
 impl Line {
     pub fn error(&self, problem: impl Display) -> Error {
-        anyhow!("{}: {}={} {problem}", self.origin, self.key, self.value)
+        let message = format!("{}: {}={} {problem}", self.origin, self.key, self.value);
+        Fault { key: self.key.clone(), message }.into()
     }
 }

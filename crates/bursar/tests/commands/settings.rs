@@ -38,7 +38,12 @@ indexDirectories=data/index
 nettyMaxFrameSizeBytes=5253120
 gcWaitTime=900000
 forceReadOnlyBookie=true
-memoryLimitMb=512
+memoryLimitMb=20
+diskUsageThreshold=0.9
+diskUsageLwmThreshold=0.85
+readOnlyModeOnAnyDiskFullEnabled=true
+gcOverreplicatedLedgerWaitTime=60000
+localScrubInterval=86400
 ";
 
 const FULL_IN_EFFECT: &str = "\
@@ -51,16 +56,23 @@ journal directory: data/journal
 ledger directory: data/a
 ledger directory: data/données
 index directory: data/index
-memory limit: 512 MiB
+memory limit: 20 MiB
 largest frame: 5253120 bytes
+most connections: 320
 longest wait between collections: 900s
+look for surplus copies: every 60s
+scrub: every 86400s
+full: with any ledger directory over 90.0%, until 85.0%
+when full: read-only
 read-only: true
 ";
 
 #[test]
 fn a_file_means_the_same_however_it_was_saved() {
+    let expected = check_file("", FULL).text();
+    assert_eq!(expected.split_once("\n\n").unwrap().1, FULL_IN_EFFECT);
     for file in [
-        FULL.to_owned(),
+        FULL.replace("=0.9", "=.9f").replace("0.85", "8.5E-1"),
         format!("\u{feff}{FULL}"),
         FULL.replace('\n', "\r\n"),
         FULL.replace('\n', "\r"),
@@ -71,11 +83,11 @@ fn a_file_means_the_same_however_it_was_saved() {
         FULL.replace("a,data", "a,\\\n   data").replace("3182", "0xC6E").replace("true", "YES"),
         FULL.trim_end().to_owned(),
     ] {
-        assert_eq!(check_file("", &file).text(), FULL_IN_EFFECT, "{file}");
+        assert_eq!(check_file("", &file).text(), expected, "{file}");
     }
     let marked = format!("\u{feff}{FULL}");
     let utf16: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    assert_eq!(check_file("", utf16).text(), FULL_IN_EFFECT);
+    assert_eq!(check_file("", utf16).text(), expected);
 }
 
 #[test]
@@ -136,6 +148,11 @@ fn a_wrong_value_is_refused_with_its_line_and_key() {
         ("memoryLimitMb=1G", "whole number"),
         ("nettyMaxFrameSizeBytes=999999999", "to 134217728"),
         ("forceReadOnlyBookie=maybe", "true or false"),
+        ("diskUsageThreshold=95", "between 0 and 1"),
+        ("diskUsageThreshold=0,95", "such as 0.95"),
+        ("diskUsageThreshold=NaN", "between 0 and 1"),
+        ("diskUsageLwmThreshold=0.96", "at most diskUsageThreshold, 0.95"),
+        ("localScrubInterval=7d", "whole number"),
         ("bookieId=a/b", "not a bookie id"),
         ("bookieId=${bookieId}", "refers to itself"),
         ("ledgerDirectories=${env:UNSET}/a", "not set"),
@@ -178,14 +195,78 @@ fn keys_without_effect_are_reported_and_their_values_are_not() {
          ledgerDirectorys=a\njournalSyncData=false\nautoRecoveryDaemonEnabled=true",
     );
     for remark in [
-        "dbStorage_writeCacheMaxSizeMb, numAddWorkerThreads, passwd\n",
         "unknown key ledgerDirectorys; the nearest is ledgerDirectories",
         "journalSyncData=false is ignored",
         "autoRecoveryDaemonEnabled=true is ignored",
     ] {
         assert!(outcome.stderr().contains(remark), "{remark:?} is not in: {}", outcome.stderr());
     }
-    assert!(outcome.0.status.success() && !outcome.stderr().contains("sesame"));
+    assert!(!outcome.stderr().contains("sesame"));
+    assert!(!String::from_utf8_lossy(&outcome.0.stdout).contains("sesame"));
+    let fates = [
+        "dbStorage_writeCacheMaxSizeMb: ignored: Bursar has one storage engine, whose caches \
+         share memoryLimitMb",
+        "passwd: ignored: it is for clients, and a bookie does not use it",
+        "paswd: unknown: the nearest key is passwd",
+        "journalSyncData: ignored: Bursar always syncs before it acknowledges",
+    ];
+    assert_gives(outcome, &fates);
+}
+
+#[test]
+fn a_key_is_called_honoured_only_if_it_has_an_effect() {
+    let outcome = check("metadataServiceUri=zk://a/b\nbookieId=\nbookiePort=1");
+    let fates = [
+        "bookiePort: honoured: the port to listen on",
+        "bookieId: ignored: it is blank",
+        "zkServers: ignored with these settings: makes the metadata URI, if metadataServiceUri \
+         does not",
+    ];
+    assert_gives(outcome, &fates);
+
+    for (lines, refused) in [
+        ("zkEnableSecurity=true\nauthorizedRoles=a", &["authorizedRoles", "zkEnableSecurity"][..]),
+        ("bookiePort=none", &["bookiePort"]),
+        ("forceReadOnlyBookie=true\nreadOnlyModeEnabled=false", &["forceReadOnlyBookie"]),
+    ] {
+        let outcome = check(lines);
+        outcome.assert_refused(1, &refused[..1]);
+        let output = String::from_utf8(outcome.0.stdout).unwrap();
+        let found = output.lines().filter_map(|line| Some(line.split_once(": refused: ")?.0));
+        assert_eq!(Vec::from_iter(found), refused);
+    }
+}
+
+#[test]
+fn upkeep_is_on_unless_a_key_turns_it_off_and_the_low_mark_stays_below_the_high_one() {
+    for (lines, effect) in [
+        ("", "scrub: every 604800s"),
+        ("localScrubInterval=0", "scrub: never"),
+        ("localScrubInterval=-1", "scrub: never"),
+        ("gcOverreplicatedLedgerWaitTime=86400000", "look for surplus copies: every 3600s"),
+        ("gcOverreplicatedLedgerWaitTime=0", "look for surplus copies: never"),
+        ("", "full: with every ledger directory over 95.0%, until 93.0%"),
+        ("diskUsageLwmThreshold=0.95", "full: with every ledger directory over 95.0%, until 93.0%"),
+        ("diskUsageThreshold=0.8", "full: with every ledger directory over 80.0%, until 78.0%"),
+        ("readOnlyModeEnabled=false", "when full: exit"),
+    ] {
+        assert_gives(check(lines), &[effect]);
+    }
+}
+
+#[test]
+fn connections_leave_the_store_room_under_the_hard_limit_on_open_files() {
+    let sandbox = Sandbox::new();
+    sandbox.file("bk.conf", BASE);
+    let check_under = |hard| {
+        let script =
+            format!(r#"ulimit -n {hard}; ulimit -Sn 100; exec "$0" bookie -c bk.conf --check"#);
+        let mut shell = std::process::Command::new("sh");
+        shell.args(["-c", &script, env!("CARGO_BIN_EXE_bursar")]).current_dir(sandbox.path());
+        Outcome(shell.output().unwrap())
+    };
+    assert_gives(check_under(1024), &["most connections: 480"]);
+    check_under(256).assert_refused(1, &["open files is 256", "at least 608"]);
 }
 
 #[test]
