@@ -11,8 +11,9 @@ use std::sync::LazyLock;
 use tempfile::TempDir;
 
 /// Waits for its standard input to close. The second `rm` is for a file made by a dying process.
-const JANITOR: &str =
-    r#"read -r _; kill -s KILL -- "-$1"; rm -rf "$2" 2>/dev/null || { sleep 1; rm -rf "$2"; }"#;
+const JANITOR: &str = r#"read -r _; kill -s KILL -- "-$1"
+    umount --lazy "$2"/*/mount 2>/dev/null
+    rm -rf "$2" 2>/dev/null || { sleep 1; rm -rf "$2"; }"#;
 
 struct Sandbox {
     group_leader: Child,

@@ -35,11 +35,33 @@ impl Tool {
         Self { process, log, _directory: directory }
     }
 
+    /// Waits for it to end, however it does.
+    pub fn exit(self) -> Exit {
+        self.process.wait_for_exit(&self.log)
+    }
+
     /// Waits for it to succeed, and returns all that it printed.
     pub fn output(self) -> String {
         let Exit { status, output } = self.process.wait_for_exit(&self.log);
         assert!(status.success(), "the program failed ({status})");
         output
+    }
+}
+
+/// The line that `bursar bench --json` prints for a phase.
+pub struct Report(serde_json::Value);
+
+impl Report {
+    /// Waits for `bench` to succeed, and takes its first phase.
+    pub fn of(bench: Tool) -> Self {
+        let output = bench.output();
+        let report = output.lines().find_map(|line| serde_json::from_str(line).ok());
+        Self(report.unwrap_or_else(|| panic!("no report in:\n{output}")))
+    }
+
+    /// One of its figures.
+    pub fn get(&self, field: &str) -> f64 {
+        self.0[field].as_f64().unwrap_or_else(|| panic!("no {field} in {}", self.0))
     }
 }
 

@@ -21,7 +21,7 @@ use crate::target::{QuorumArgs, TargetArgs};
 /// Leaves room in a frame for what surrounds a payload.
 const MAX_SIZE: u64 = DEFAULT_MAX_FRAME_BYTES as u64 - 256;
 /// How many ledgers are created, closed or deleted at a time.
-const METADATA_CONCURRENCY: usize = 64;
+const METADATA_CONCURRENCY: usize = 512;
 
 #[derive(clap::Args)]
 pub struct Args {

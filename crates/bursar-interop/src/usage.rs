@@ -4,8 +4,9 @@ use std::fs::{self, File};
 use std::thread;
 use std::time::Duration;
 
-use bursar_interop::{Bookie, wait_until};
 use rustix::fs::{Advice, fadvise};
+
+use crate::{Bookie, wait_until};
 
 /// `/proc` counts CPU time in hundredths of a second.
 const TICK: Duration = Duration::from_millis(10);
@@ -18,12 +19,18 @@ const IDLE_WRITTEN_BYTES: u64 = 1 << 20;
 /// Totals since the process started.
 #[derive(Clone, Copy)]
 pub struct Usage {
+    /// User and system time.
     pub cpu: Duration,
+    /// From the disk, and not from the page cache.
+    pub read_bytes: u64,
+    /// To the disk.
     pub written_bytes: u64,
+    /// Resident.
     pub peak_memory_bytes: u64,
 }
 
 impl Usage {
+    /// The totals now.
     pub fn of(bookie: &Bookie) -> Self {
         let read = |file| {
             let path = format!("/proc/{}/{file}", bookie.process_id());
@@ -31,6 +38,7 @@ impl Usage {
         };
         Self {
             cpu: cpu_time(&read("stat")),
+            read_bytes: number_after("read_bytes:", &read("io")),
             written_bytes: number_after("write_bytes:", &read("io")),
             peak_memory_bytes: number_after("VmHWM:", &read("status")) * 1024,
         }
