@@ -111,6 +111,14 @@ impl Cluster {
         self.metadata.ledger_up_to_date(ledger).await?.ok_or(Error::NoSuchLedger { ledger })
     }
 
+    /// The latest metadata of that same ledger, and not of a later one that has been given its id.
+    pub(crate) async fn reread(&self, known: &LedgerMetadata) -> Result<Versioned<LedgerMetadata>> {
+        let latest = self.ledger(known.id).await?;
+        // Java's updates keep the time, but not the creation token.
+        let is_same = latest.value.created_millis == known.created_millis;
+        if is_same { Ok(latest) } else { Err(Error::NoSuchLedger { ledger: known.id }) }
+    }
+
     /// Stores what `edit` makes of a ledger's metadata. After someone else's update, it applies
     /// `edit` to theirs; so `edit` must leave a value that already has its change as it is.
     pub(crate) async fn update(
@@ -127,7 +135,7 @@ impl Cluster {
             match self.metadata.update_ledger(&value, current.version).await {
                 Ok(version) => return Ok(Versioned { value, version }),
                 Err(bursar_metadata::Error::Conflict | bursar_metadata::Error::NotFound) => {
-                    current = self.ledger(value.id).await?;
+                    current = self.reread(&value).await?;
                 }
                 Err(error) => return Err(error.into()),
             }

@@ -81,8 +81,8 @@ struct Follower {
     reader: Reader,
     next: EntryId,
     changes: BoxStream<'static, bursar_metadata::Result<Option<Versioned<LedgerMetadata>>>>,
-    /// Confirmed entries from `next` on.
-    backlog: Option<Entries>,
+    /// Confirmed entries from `next` on, and where they end.
+    backlog: Option<(Entries, EntryId)>,
     retry_pause: Duration,
     listener: Option<Listener>,
 }
@@ -95,7 +95,8 @@ impl Follower {
             } else {
                 let view = self.reader.view();
                 if self.next < view.confirmed {
-                    self.backlog = Some(self.reader.read(self.next..view.confirmed));
+                    self.backlog =
+                        Some((self.reader.read(self.next..view.confirmed), view.confirmed));
                     continue;
                 }
                 if is_closed(&view.metadata) {
@@ -111,7 +112,22 @@ impl Follower {
     }
 
     async fn catch_up(&mut self) -> Result<Option<Entry>> {
-        match self.backlog.as_mut().expect("the caller has checked").next().await {
+        let (entries, end) = self.backlog.as_mut().expect("the caller has checked");
+        let read = match &mut self.listener {
+            // The first bookie to report an entry may be the one outside its ack quorum, with the
+            // entry itself close behind in another's reply.
+            Some(listener) if *end == self.next + 1 => tokio::select! {
+                biased;
+                () = poll_fn(|context| listener.poll_wait(context)) => {
+                    let found = listener.take_in(&self.reader, self.next)?;
+                    self.backlog.take_if(|_| found.is_some());
+                    return Ok(found);
+                }
+                read = entries.next() => read,
+            },
+            _ => entries.next().await,
+        };
+        match read {
             Some(Ok(entry)) => return Ok(Some(entry)),
             Some(Err(error)) => {
                 self.outlast(error)?;

@@ -66,7 +66,7 @@ pub(crate) async fn recover(
         }
         // Someone else may have closed or deleted it meanwhile.
         Err(error) => {
-            let ledger = cluster.ledger(keys.ledger).await?;
+            let ledger = cluster.reread(&ledger.value).await?;
             if is_closed(&ledger.value) { Ok(ledger) } else { Err(error) }
         }
     }
@@ -100,6 +100,8 @@ struct Tail<'a> {
     striping: Quorum,
     /// The writer's last ensemble.
     sources: Vec<Connection>,
+    /// Tags count entries from here, which leaves room in them for a place.
+    origin: EntryId,
     singles: Mailbox,
     batches: Mailbox,
     scan: Scan,
@@ -135,6 +137,7 @@ impl<'a> Tail<'a> {
             keys,
             striping,
             sources: ensemble.iter().map(|id| cluster.pool.connection(id, Version::V3)).collect(),
+            origin: first,
             singles: Mailbox::default(),
             batches: Mailbox::default(),
             scan,
@@ -227,12 +230,12 @@ impl<'a> Tail<'a> {
     }
 
     fn tag(&self, entry: EntryId, index: usize) -> u64 {
-        entry * self.sources.len() as u64 + index as u64
+        (entry - self.origin) * self.sources.len() as u64 + index as u64
     }
 
     fn untag(&self, tag: u64) -> (EntryId, usize) {
         let places = self.sources.len() as u64;
-        (tag / places, (tag % places) as usize)
+        (self.origin + tag / places, (tag % places) as usize)
     }
 
     fn take_verdicts(&mut self) -> Result<()> {

@@ -30,6 +30,7 @@ pub(super) struct Lane {
     owed: EntryId,
     /// Entries past `owed` that are stored.
     early: BTreeSet<EntryId>,
+    has_forgiven: bool,
     unsent: EntryId,
     in_flight: usize,
     /// The limit on `in_flight`, times [`ACKS_PER_GROWTH`].
@@ -57,6 +58,7 @@ impl Lane {
             index,
             owed,
             early: BTreeSet::new(),
+            has_forgiven: false,
             unsent: owed,
             in_flight: 0,
             scaled_window: SAFE_WINDOW * ACKS_PER_GROWTH,
@@ -69,6 +71,10 @@ impl Lane {
 
     pub(super) fn owed(&self) -> EntryId {
         self.owed
+    }
+
+    pub(super) fn has_forgiven(&self) -> bool {
+        self.has_forgiven
     }
 
     pub(super) fn failing(&self) -> Option<&Failing> {
@@ -142,6 +148,7 @@ impl Lane {
     /// Gives up on this lane's copies of the entries below `confirmed`.
     pub(super) fn forgive(&mut self, confirmed: EntryId) {
         if self.owed < confirmed {
+            self.has_forgiven = true;
             self.early = self.early.split_off(&confirmed);
             self.owe_from(confirmed);
         }

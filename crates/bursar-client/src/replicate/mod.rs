@@ -66,6 +66,8 @@ pub(crate) struct Replication {
     metadata: Arc<LedgerMetadata>,
     route: Route,
     ensemble: Vec<BookieId>,
+    /// Bookies that the metadata names for confirmed entries that they will never be sent.
+    short: Vec<BookieId>,
     connections: Vec<Connection>,
     mailbox: Mailbox,
     deliveries: Vec<Delivery>,
@@ -92,6 +94,7 @@ impl Replication {
             route,
             connections: ensemble.iter().map(|id| route.connection(&cluster, id)).collect(),
             ensemble,
+            short: Vec::new(),
             cluster,
             mailbox: Mailbox::default(),
             deliveries: Vec::new(),
@@ -106,6 +109,39 @@ impl Replication {
 
     pub(crate) fn connections(&self) -> &[Connection] {
         &self.connections
+    }
+
+    /// As [`Replicator::forgive_failing`], and remembers whom.
+    pub(crate) fn forgive_failing(&mut self, memory_is_tight: bool, now: Instant) {
+        self.machine.forgive_failing(memory_is_tight, now);
+        for index in 0..self.ensemble.len() {
+            if self.machine.has_forgiven(index) {
+                self.give_up_copies(index);
+            }
+        }
+    }
+
+    fn give_up_copies(&mut self, index: usize) {
+        let bookie = &self.ensemble[index];
+        if self.machine.is_short(index) && !self.short.contains(bookie) {
+            tracing::warn!(ledger = self.ledger, %bookie, "gave up on copies owed to a bookie");
+            self.short.push(bookie.clone());
+        }
+    }
+
+    /// Gives up what is still owed, and marks the ledger as under-replicated if anything was. A
+    /// bookie that is up shows no other sign of such holes.
+    pub(crate) async fn queue_repair(mut self) {
+        (0..self.ensemble.len()).for_each(|index| self.give_up_copies(index));
+        if self.short.is_empty() {
+            return;
+        }
+        let Self { cluster, ledger, short, .. } = self;
+        let mark = cluster.metadata.mark_underreplicated(ledger, &short);
+        let marked = tokio::time::timeout(cluster.settings.transport.request_timeout, mark).await;
+        if marked != Ok(Ok(())) {
+            tracing::warn!(ledger, "cannot mark the ledger as under-replicated");
+        }
     }
 
     /// Does what the machine asks. Fails once the first unconfirmed entry has waited too long.
@@ -159,6 +195,7 @@ impl Replication {
             .filter(|&index| self.ensemble[index] != fragment.ensemble[index])
             .collect();
         for &index in &replaced {
+            self.give_up_copies(index);
             let (old, new) = (&self.ensemble[index], &fragment.ensemble[index]);
             let (ledger, first_entry) = (self.ledger, fragment.first_entry);
             tracing::info!(ledger, first_entry, %old, %new, "replaced a bookie");

@@ -120,6 +120,16 @@ impl Replicator {
         self.lanes.iter().all(|lane| lane.owed() >= self.end || lane.failing().is_some())
     }
 
+    /// Whether copies that the bookie at this place was owed have been given up.
+    pub(crate) fn has_forgiven(&self, index: usize) -> bool {
+        self.lanes[index].has_forgiven()
+    }
+
+    /// Whether it would be left without confirmed entries of its share, if it got no more.
+    pub(crate) fn is_short(&self, index: usize) -> bool {
+        self.has_forgiven(index) || self.lanes[index].owed() < self.confirmed
+    }
+
     pub(crate) fn is_seated(&self, seat: Seat) -> bool {
         self.generations[seat.index] == seat.generation
     }

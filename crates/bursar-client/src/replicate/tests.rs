@@ -300,3 +300,19 @@ fn a_change_is_not_delayed_for_a_read_only_bookie() {
     rig.fail(0, 0..1, &Fault::Refused(Status::ReadOnly));
     assert_eq!(rig.search(&[0], true), Some(0));
 }
+
+#[test]
+fn a_bookie_stays_short_of_forgiven_copies_after_it_has_caught_up() {
+    let mut rig = Rig::new(3, 3, 2, 3);
+    rig.fail(2, 0..3, &TIMED_OUT);
+    rig.store(0, 0..3);
+    rig.store(1, 0..3);
+    rig.machine.forgive_failing(true, rig.now);
+    rig.extend_to(4);
+    rig.wait(MAX_BACKOFF);
+    rig.store(2, 3..4);
+    rig.store(0, 3..4);
+    assert_eq!([0, 1, 2].map(|index| rig.machine.is_short(index)), [false, true, true]);
+    rig.store(1, 3..4);
+    assert_eq!([0, 1, 2].map(|index| rig.machine.is_short(index)), [false, false, true]);
+}

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use bursar_metadata::{Credentials, LedgerMetadata, Quorum};
+use bursar_metadata::{Credentials, LedgerMetadata, Metadata, Quorum, Versioned};
 use bursar_protocol::{DigestType, LedgerId, MAX_ID};
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -119,10 +119,7 @@ impl CreateLedger {
             None => cluster.metadata.create_ledger(ledger).await?,
             Some(id) => {
                 ledger.id = id;
-                match cluster.metadata.create_ledger_with_id(ledger).await {
-                    Err(bursar_metadata::Error::Exists) => Err(Error::LedgerExists { ledger: id })?,
-                    created => created?,
-                }
+                create_with_id(&cluster.metadata, ledger).await?
             }
         };
 
@@ -134,6 +131,25 @@ impl CreateLedger {
             .spawn(WriterTask::new(cluster.clone(), intake.clone(), route, ledger).run(report))?;
         Ok(Writer { intake, closed })
     }
+}
+
+/// Versions start again with each ledger, so the writer of a deleted one could take this one for its
+/// own. Writers check for that at every version but the first, which is therefore skipped here.
+async fn create_with_id(
+    store: &Metadata,
+    ledger: LedgerMetadata,
+) -> Result<Versioned<LedgerMetadata>> {
+    let id = ledger.id;
+    let create = async {
+        let Versioned { value, version } = store.create_ledger_with_id(ledger).await?;
+        Ok(Versioned { version: store.update_ledger(&value, version).await?, value })
+    };
+    create.await.map_err(|error| match error {
+        bursar_metadata::Error::Exists | bursar_metadata::Error::Conflict => {
+            Error::LedgerExists { ledger: id }
+        }
+        error => error.into(),
+    })
 }
 
 impl IntoFuture for CreateLedger {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bursar_metadata::{Fragment, LedgerMetadata, LedgerState, Versioned};
+use bursar_metadata::{Fragment, LedgerMetadata, LedgerState, Version, Versioned};
 use futures::FutureExt;
 use futures::future::{BoxFuture, OptionFuture};
 use tokio::sync::oneshot;
@@ -42,10 +42,14 @@ impl WriterTask {
     }
 
     pub(super) async fn run(mut self, report: oneshot::Sender<Result<LedgerMetadata>>) {
-        let failure = self.replicate().await.err();
+        let (cluster, patience) = (self.cluster.clone(), self.cluster.settings.append_timeout);
+        let mut replication =
+            Replication::new(cluster, &self.ledger.value, 0, self.route, patience);
+        let failure = self.replicate(&mut replication).await.err();
         if let Some(cause) = &failure {
             self.intake.fail(cause);
         }
+        replication.queue_repair().await;
         let (ending, end) = self.intake.ended().await;
         let gap = self.intake.gap();
         if let Some(gap) = &gap {
@@ -60,7 +64,7 @@ impl WriterTask {
                 let last_entry = end.entry.checked_sub(1);
                 let end = LedgerState::Closed { last_entry, length: end.ledger_bytes };
                 let close = |ledger: &mut _| transition::close(ledger, end);
-                self.cluster.update(self.ledger.clone(), close).await.map(|closed| closed.value)
+                update(&self.cluster, self.ledger.clone(), close).await.map(|closed| closed.value)
             }
         };
         // The caller may have stopped waiting.
@@ -68,12 +72,9 @@ impl WriterTask {
     }
 
     /// Returns once the caller has let go and every entry is confirmed.
-    async fn replicate(&mut self) -> Result<()> {
+    async fn replicate(&mut self, replication: &mut Replication) -> Result<()> {
         let (cluster, intake) = (self.cluster.clone(), self.intake.clone());
         let (ledger, striping) = (self.ledger.value.id, self.ledger.value.quorum);
-        let patience = cluster.settings.append_timeout;
-        let mut replication =
-            Replication::new(cluster.clone(), &self.ledger.value, 0, self.route, patience);
         replication.machine.ack_spread = cluster.ack_spread(&self.ledger.value).await?;
         let mut backlog = Backlog::new();
         let mut forcer = (self.route == Route::DeferredSync).then(|| Forcer::new(ledger));
@@ -89,11 +90,11 @@ impl WriterTask {
             let took_entries = !batches.is_empty();
             backlog.extend(batches, end);
             replication.machine.extend_to(end.entry, now);
-            replication.machine.forgive_failing(cluster.memory.is_tight(), now);
+            replication.forgive_failing(cluster.memory.is_tight(), now);
             backlog.drop_below(replication.machine.oldest_needed());
             if let Some(forcer) = &mut forcer {
                 let wanted = if ending.is_some() { end.entry } else { force_below };
-                intake.synced.confirm(forcer.act(&replication, end.entry, wanted)?);
+                intake.synced.confirm(forcer.act(replication, end.entry, wanted)?);
             }
             let synced = intake.synced.confirmed();
             replication.act(now, |shipment| backlog.ship(ledger, striping, shipment))?;
@@ -145,11 +146,24 @@ impl WriterTask {
         async move {
             let change = |ledger: &mut _| transition::change_ensemble(ledger, &fragment);
             let (id, entry) = (ledger.value.id, fragment.first_entry);
-            cluster.update(ledger, change).await.map_err(|error| match error {
+            update(&cluster, ledger, change).await.map_err(|error| match error {
                 Error::NoSuchLedger { .. } | Error::Fenced { .. } => Error::Fenced { ledger: id },
                 error => Error::NoAckQuorum { ledger: id, entry, reason: error.to_string() },
             })
         }
         .boxed()
     }
+}
+
+/// A version alone does not show that the ledger is still this writer's, since its id may have been
+/// used again. The first one does, for no ledger with a chosen id stays at it.
+async fn update(
+    cluster: &Cluster,
+    mut ledger: Versioned<LedgerMetadata>,
+    edit: impl Fn(&mut LedgerMetadata) -> Result<()>,
+) -> Result<Versioned<LedgerMetadata>> {
+    if ledger.version != Version(0) {
+        ledger = cluster.reread(&ledger.value).await?;
+    }
+    cluster.update(ledger, edit).await
 }

@@ -3,6 +3,8 @@ use std::time::Duration;
 
 use bursar_client::AppendError::{Fenced, NotWritten};
 use bursar_client::{Client, Error};
+use bursar_metadata::Version;
+use bursar_runtime::Env;
 use futures::future::try_join_all;
 use futures::poll;
 
@@ -129,4 +131,22 @@ async fn a_fence_fails_early_entries_too() {
     let fenced = Err(Fenced(Error::Fenced { ledger: writer.id() }));
     assert_eq!(writer.append(0, payload(0)).await, fenced);
     assert_eq!(early.await, fenced);
+}
+
+#[tokio::test]
+async fn the_writer_of_a_deleted_ledger_leaves_a_new_one_of_its_id_alone() {
+    let (cluster, client) = start(3).await;
+    let generated = client.create().await.unwrap();
+    let first = metadata(&cluster).await.ledger(generated.id()).await.unwrap().unwrap();
+    assert_eq!(first.version, Version(0), "its close needs no read beforehand");
+    for stale in [generated, client.create().id(77).await.unwrap()] {
+        let ledger = stale.id();
+        let created = client.ledger_metadata(ledger).await.unwrap().created_millis;
+        client.delete(ledger).await.unwrap();
+        eventually(async || Env::system().unix_millis() > created).await;
+        let _successor = client.create().id(ledger).custom("new", "").await.unwrap();
+        let before = client.ledger_metadata(ledger).await;
+        assert_eq!(stale.close().await, Err(Error::NoSuchLedger { ledger }));
+        assert_eq!(client.ledger_metadata(ledger).await, before);
+    }
 }

@@ -1,7 +1,10 @@
 use std::time::Duration;
 
-use bursar_client::{AppendError, Client, Error, LedgerState};
+use bursar_client::{AppendError, BookieId, Client, Error, LedgerId, LedgerState};
+use bursar_local::Cluster;
+use bursar_protocol::Op;
 
+use crate::proxied::{self, Verdict};
 use crate::support::*;
 
 #[tokio::test]
@@ -41,6 +44,7 @@ async fn a_restarted_bookie_is_sent_what_it_missed() {
     cluster.restart(2).await.unwrap();
     eventually(async || client.memory_in_use() == 0).await;
     let reader = client.open(writer.close().await.unwrap().id).await.unwrap();
+    assert_eq!(marked_missing(&cluster, reader.id()).await, None);
     cluster.kill(0).await;
     cluster.kill(1).await;
     assert_holds(&reader, 200).await;
@@ -100,4 +104,48 @@ async fn with_delayed_changes_the_ensemble_stays_until_the_quorum_is_lost() {
     assert_eq!(last.first_entry, 200);
     assert!(!last.ensemble.contains(&ensemble[0]) && !last.ensemble.contains(&ensemble[1]));
     assert_holds(&client.open(ledger.id).await.unwrap(), 300).await;
+}
+
+/// The bookies that a ledger's under-replication record names, by number.
+async fn marked_missing(cluster: &Cluster, ledger: LedgerId) -> Option<Vec<usize>> {
+    let record = metadata(cluster).await.underreplicated(ledger).await.unwrap()?;
+    Some(record.value.missing.iter().map(|bookie| number(cluster, bookie)).collect())
+}
+
+#[tokio::test]
+async fn a_hole_left_on_a_bookie_that_came_back_is_marked_for_repair() {
+    let (mut cluster, client) = start_with(3, Client::builder().memory_bytes(64 * 1024)).await;
+    let writer = client.create().await.unwrap();
+    let (id, returned): (_, BookieId) = (writer.id(), cluster.bookies().nth(2).unwrap().0.clone());
+    append(&writer, 0..10).await;
+    cluster.kill(2).await;
+    append(&writer, 10..2000).await;
+    cluster.restart(2).await.unwrap();
+    let held = async || client.entries_on(&returned, id).await.unwrap();
+    eventually(async || {
+        writer.append("after its return").await.unwrap();
+        held().await.iter().last() >= Some(2000)
+    })
+    .await;
+    writer.close().await.unwrap();
+    assert!(held().await.iter().take_while(|&entry| entry < 2000).count() < 2000);
+    assert_eq!(marked_missing(&cluster, id).await, Some(vec![2]));
+}
+
+#[tokio::test]
+async fn a_copy_that_an_ending_writer_stops_waiting_for_is_marked_for_repair() {
+    let cluster = Cluster::start(3).await.unwrap();
+    let builder = Client::builder().request_timeout(Duration::from_secs(2));
+    let lose_one = |bookie, op: &Op<'_>| match (bookie, op) {
+        (1, Op::Add { entry: 5, .. }) => Verdict::Ignore,
+        _ => Verdict::Pass,
+    };
+    let client = proxied::client(&cluster, builder, lose_one).await;
+    let (closed, dropped) = (client.create().await.unwrap(), client.create().await.unwrap());
+    let ids = [closed.id(), dropped.id()];
+    tokio::join!(append(&closed, 0..10), append(&dropped, 0..10));
+    drop(dropped);
+    closed.close().await.unwrap();
+    assert_eq!(marked_missing(&cluster, ids[0]).await, Some(vec![1]));
+    eventually(async || marked_missing(&cluster, ids[1]).await == Some(vec![1])).await;
 }

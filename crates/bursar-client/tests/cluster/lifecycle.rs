@@ -8,6 +8,7 @@ use bursar_client::{AppendError, Client, Error, Reader, Writer};
 use bursar_local::Cluster;
 use bursar_metadata::Metadata;
 use bursar_runtime::{Env, Host, Listener, Stream};
+use futures::StreamExt;
 use futures::future::BoxFuture;
 use tokio::io::{AsyncRead, ReadBuf};
 use tokio::runtime::Handle;
@@ -115,4 +116,17 @@ async fn a_dropped_client_finishes_its_entries_and_then_frees_everything() {
     drop((client, writer, reader));
     assert_eq!(receipt.await, Ok(19));
     eventually(async || (tasks(), sockets.open()) == (0, 0)).await;
+}
+
+#[tokio::test]
+async fn a_listing_dropped_half_way_leaves_no_task() {
+    let cluster = Cluster::start(3).await.unwrap();
+    let client = cluster.client().await.unwrap();
+    for id in (0..40).map(|directory| directory * 10_000) {
+        client.create().id(id).await.unwrap().close().await.unwrap();
+    }
+    let mut ids = client.list_ledgers().await.unwrap();
+    assert_eq!(ids.next().await, Some(Ok(0)));
+    drop((client, ids));
+    eventually(async || tasks() == 0).await;
 }

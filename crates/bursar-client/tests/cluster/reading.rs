@@ -108,8 +108,8 @@ async fn a_wrong_password_neither_opens_nor_fences() {
 async fn a_deleted_ledger_is_missing() {
     let (_cluster, client) = start(3).await;
     let ledger = client.create().await.unwrap().close().await.unwrap().id;
-    for _ in 0..2 {
-        assert_eq!(client.delete(ledger).await, Ok(()));
+    for existed in [true, false] {
+        assert_eq!(client.delete(ledger).await, Ok(existed));
         assert_eq!(client.open(ledger).await.unwrap_err(), Error::NoSuchLedger { ledger });
     }
 }

@@ -1,5 +1,5 @@
 use bursar_client::{AppendError, Client, Error, Fragment, LedgerState};
-use bursar_protocol::DEFAULT_MAX_FRAME_BYTES;
+use bursar_protocol::{DEFAULT_MAX_FRAME_BYTES, MAX_ID};
 use bursar_transport::Version;
 
 use crate::support::*;
@@ -154,4 +154,16 @@ async fn an_entry_that_fills_a_version_2_frame_is_recovered() {
     }
     let reader = client.open(id).recover().await.unwrap();
     assert_eq!(reader.read_entry(0).await.unwrap().payload.len(), bytes);
+}
+
+#[tokio::test]
+async fn an_absurd_first_entry_fails_recovery_instead_of_hanging_it() {
+    let (cluster, client) = start(3).await;
+    let (ledger, store) = (client.create().await.unwrap().id(), metadata(&cluster).await);
+    let mut stored = store.ledger(ledger).await.unwrap().unwrap();
+    let ensemble = stored.value.fragments[0].ensemble.clone();
+    stored.value.fragments.push(Fragment { first_entry: MAX_ID - 9, ensemble });
+    store.update_ledger(&stored.value, stored.version).await.unwrap();
+    let error = client.open(ledger).recover().await.unwrap_err();
+    assert!(matches!(error, Error::Damaged { entry, .. } if entry == MAX_ID - 10), "{error}");
 }

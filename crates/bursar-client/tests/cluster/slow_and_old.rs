@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use crate::proxied::{self, Verdict};
 use crate::support::*;
-use crate::tailing::{assert_waits, assert_yields};
+use crate::tailing::{assert_waits, assert_yields, confirm};
 
 /// No test can pass by a request timing out.
 fn never_timing_out() -> ClientBuilder {
@@ -74,6 +74,32 @@ async fn a_hung_bookie_does_not_hold_up_a_tail() {
             assert_yields(tail, entries.clone()).await;
         }
     }
+}
+
+#[tokio::test]
+async fn an_entry_is_taken_from_a_poll_that_is_answered_after_news_of_it() {
+    let (cluster, plain) = start(2).await;
+    let id = plain.create().quorum(2, 2, 1).await.unwrap().id();
+    let polls = Arc::new(AtomicUsize::new(0));
+    let count = polls.clone();
+    let client = proxied::client(&cluster, never_timing_out(), move |bookie, op| {
+        count.fetch_add(usize::from(bookie == 1 && matches!(op, Op::LongPoll { .. })), Relaxed);
+        if matches!(op, Op::Read { .. }) { Verdict::Ignore } else { Verdict::Pass }
+    })
+    .await;
+    let [lagging, holding] = [0, 1].map(|bookie| Direct::new(&cluster, bookie));
+    holding.add(id, 0..1, None).await;
+    let reader = client.open(id).await.unwrap();
+    let mut tail = reader.tail(0);
+    while polls.load(Relaxed) == 0 {
+        assert_waits(&mut tail).await;
+    }
+    confirm(&lagging, id, 0).await;
+    while reader.last_confirmed().is_none() {
+        assert_waits(&mut tail).await;
+    }
+    confirm(&holding, id, 0).await;
+    assert_yields(&mut tail, 0..1).await;
 }
 
 #[tokio::test]

@@ -208,7 +208,7 @@ async fn a_ledger_that_takes_the_id_of_a_deleted_one_is_not_mistaken_for_it() {
 }
 
 /// Tells one bookie that `lac` is confirmed.
-async fn confirm(bookie: &Direct, ledger: u64, lac: EntryId) {
+pub async fn confirm(bookie: &Direct, ledger: u64, lac: EntryId) {
     let (lac, mut body) = (Some(lac), Vec::new());
     Digester::new(DigestType::Crc32c, b"").write_lac(&ExplicitLac { ledger, lac }, &mut body);
     bookie
