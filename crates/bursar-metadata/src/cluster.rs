@@ -43,6 +43,11 @@ impl Metadata {
         Ok(self.check_cluster().await?.instance_id.clone())
     }
 
+    /// BookKeeper's name for how the cluster's ledgers are laid out, such as `Hierarchical`.
+    pub async fn layout(&self) -> Result<&'static str> {
+        Ok(self.cluster().await?.layout.name())
+    }
+
     /// The cluster, which is looked up only once.
     pub(crate) async fn cluster(&self) -> Result<&Cluster> {
         match self.shared.cluster.get() {
@@ -82,7 +87,8 @@ impl Metadata {
         }
         let required = self.shared.required_layout;
         let layout = layout.map(|node| Layout::decode(&node.value)).transpose()?;
-        let layout = layout.or(required).unwrap_or_default();
+        // Only Pulsar leaves it out. Taking the URI's word would make every ledger seem deleted.
+        let layout = layout.unwrap_or_default();
         if required.is_some_and(|required| required != layout) {
             return Err(Error::Invalid(format!(
                 "the cluster at {location} has the {} layout; use a plain zk:// URI to follow it",

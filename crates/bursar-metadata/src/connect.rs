@@ -12,7 +12,7 @@ use crate::{Metadata, Result, backend};
 pub struct ConnectOptions {
     /// How long ZooKeeper keeps the session of a silent process: 10 s.
     pub session_timeout: Duration,
-    /// How long connecting may take: 5 s.
+    /// How long connecting may take: 5 s, and more where some of several servers may be down.
     pub connect_timeout: Duration,
     /// How long each request is retried: 30 s.
     pub request_timeout: Duration,

@@ -124,8 +124,14 @@ impl Metadata {
             // This also leaves out `readonly`, which is no bookie's id.
             Ok(names.iter().filter_map(|name| name.parse().ok()).collect())
         };
-        let (writable, read_only, _) =
-            futures::try_join!(list(WRITABLE), list(READ_ONLY), self.check_cluster())?;
+        // A bookie that changes its mode between two of these is in the third.
+        let mut writable: Vec<BookieId> = list(WRITABLE).await?;
+        let read_only = list(READ_ONLY).await?;
+        let (again, _): (Vec<BookieId>, _) =
+            futures::try_join!(list(WRITABLE), self.check_cluster())?;
+        writable.extend(again);
+        writable.sort_unstable();
+        writable.dedup();
         Ok(Registry { writable, read_only })
     }
 

@@ -62,6 +62,7 @@ pub(crate) async fn settle(
         instance_id: metadata.instance_id().await?,
         index_dirs: None,
     };
+    let layout = metadata.layout().await?;
     let stored = metadata.cookie(id).await?;
     let known = stored.as_ref().map(|stored| &stored.value);
     let known_tag = known.and_then(parse_tag);
@@ -71,6 +72,7 @@ pub(crate) async fn settle(
         None => Stamp {
             bookie: id.to_string(),
             cluster: cookie.instance_id.clone().unwrap_or_default(),
+            layout: layout.to_owned(),
             store: known_tag.map_or_else(random, |(store, _)| store.to_owned()),
             losses: 0,
             floor: metadata.newest_ledger_id().await?,
@@ -78,7 +80,7 @@ pub(crate) async fn settle(
             members: BTreeSet::new(),
         },
     };
-    check_stamps(&found, &cookie, &model.store).map_err(StartError::Identity)?;
+    check_stamps(&found, &cookie, layout, &model.store).map_err(StartError::Identity)?;
     check_cookie(&found, &cookie, &model.store, known).map_err(StartError::Identity)?;
     let known_losses = known_tag.map(|(_, losses)| losses);
     let has_lost = has_lost(&found, known_losses).map_err(StartError::Identity)?;
@@ -112,7 +114,7 @@ fn joined(all: &[Directory]) -> impl Iterator<Item = (&Directory, &Stamp)> {
     stamps(all).filter(|(_, stamp)| !stamp.members.is_empty())
 }
 
-fn check_stamps(all: &[Directory], ours: &Cookie, store: &str) -> Result<(), String> {
+fn check_stamps(all: &[Directory], ours: &Cookie, layout: &str, store: &str) -> Result<(), String> {
     let (id, cluster) = (ours.bookie.as_str(), ours.instance_id.as_deref().unwrap_or_default());
     let mut seen = BTreeSet::new();
     for (directory, stamp) in stamps(all) {
@@ -124,6 +126,11 @@ fn check_stamps(all: &[Directory], ours: &Cookie, store: &str) -> Result<(), Str
         } else if stamp.cluster != cluster {
             let owner = &stamp.cluster;
             format!("belongs to cluster '{owner}', not '{cluster}'; check the metadata URI")
+        } else if stamp.layout != layout {
+            let was = &stamp.layout;
+            format!(
+                "knows its cluster in the {was} layout, not {layout}; restore the cluster's LAYOUT"
+            )
         } else if stamp.store != store {
             let owner = &stamp.store;
             format!(

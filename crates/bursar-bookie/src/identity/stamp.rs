@@ -16,6 +16,8 @@ pub(super) struct Stamp {
     pub bookie: String,
     /// The cluster's instance id; empty if it has none.
     pub cluster: String,
+    /// Read in any other layout, the cluster would seem to have deleted every ledger.
+    pub layout: String,
     /// Random, and the same in all of one bookie's directories and in its cookie.
     pub store: String,
     /// How often the bookie has started without a directory that it had before.
@@ -46,6 +48,7 @@ impl Stamp {
             Some(Self {
                 bookie: fields.get("bookie")?,
                 cluster: fields.get("cluster")?,
+                layout: fields.get("layout")?,
                 store: fields.get("store")?,
                 losses: fields.get("losses")?,
                 floor: fields.get("floor"),
@@ -61,6 +64,7 @@ impl Stamp {
             ("format", &FORMAT),
             ("bookie", &self.bookie),
             ("cluster", &self.cluster),
+            ("layout", &self.layout),
             ("store", &self.store),
             ("losses", &self.losses),
             ("floor", &small_file::list(self.floor)),

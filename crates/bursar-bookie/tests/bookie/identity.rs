@@ -1,6 +1,7 @@
 use std::fs;
 
 use bursar_bookie::BookieConfig;
+use bursar_metadata::Backend;
 use bursar_protocol::{LedgerId, Status};
 
 use crate::rig::{Peer, Site, V2, read};
@@ -117,4 +118,14 @@ async fn a_killed_bookie_takes_over_its_own_registration() {
     assert_eq!(site.metadata.bookie_address(second.id()).await.unwrap().port, second.port());
     second.stop().await;
     assert_eq!(site.metadata.writable_bookies().await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn a_cluster_whose_layout_has_changed_is_refused() {
+    let (site, _) = used_site().await;
+    let backend = site.store.backend();
+    let version = backend.get("LAYOUT").await.unwrap().unwrap().version;
+    let flat = b"2\norg.apache.bookkeeper.meta.FlatLedgerManagerFactory:1";
+    backend.put("LAYOUT", flat, version).await.unwrap();
+    assert_refused(&site, site.config.clone(), &["Hierarchical layout, not Flat"]).await;
 }

@@ -21,7 +21,7 @@ pub const V3: Wire = Wire::V3 { txn: 1 };
 pub struct Site {
     pub config: BookieConfig,
     pub metadata: Metadata,
-    store: MemoryStore,
+    pub store: MemoryStore,
     root: TempDir,
 }
 

@@ -56,7 +56,10 @@ impl Sessions {
         let task = Mutex::new(Some(env.spawn(keeper.run())));
         let sessions = Self { location: location.to_owned(), link, task };
         let live = sessions.link.wait_for(|link| matches!(link, Link::Live { .. }).then_some(()));
-        if timeout(options.connect_timeout, live).await.is_err() {
+        // Servers are tried in turn, each for 2/5 of a session, and a minority may be silent.
+        let minority = servers.matches(',').count() as u32 / 2;
+        let patience = options.connect_timeout + options.session_timeout * 2 / 5 * minority;
+        if timeout(patience, live).await.is_err() {
             sessions.close().await;
             return Err(sessions.unreachable());
         }
