@@ -31,7 +31,7 @@ pub(crate) enum Role {
 /// Who asks for room.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Claim {
-    /// Must leave half of a ledger directory's reserve.
+    /// Must leave the ledger directories' reserves, and room to make them whole.
     Ordinary,
     /// Compaction and bookkeeping, without which no space comes back.
     Urgent,
@@ -185,14 +185,17 @@ impl Space {
 
     /// Whether `bytes` can be written to `dir`, after drawing on its file system's reserves.
     pub async fn make_room(&self, dir: usize, bytes: u64, claim: Claim) -> bool {
-        let mut missing = (bytes + NOTES_BYTES).saturating_sub(self.free_bytes(dir).await);
-        for other in self.dirs.iter().filter(|other| other.volume == self.dirs[dir].volume) {
-            if missing == 0 {
-                break;
-            }
-            let (held, wanted) = &mut *other.reserve.lock().await;
-            let keeps = claim == Claim::Ordinary && other.role == Role::Ledgers;
-            let given = held.saturating_sub(if keeps { *wanted / 2 } else { 0 }).min(missing);
+        let neighbours = || self.dirs.iter().filter(|other| other.volume == self.dirs[dir].volume);
+        let is_kept = |other: &&Dir| claim == Claim::Ordinary && other.role == Role::Ledgers;
+        let mut needed = bytes + NOTES_BYTES;
+        for other in Vec::from_iter(neighbours().filter(is_kept)) {
+            let (held, wanted) = *other.reserve.lock().await;
+            needed += wanted.saturating_sub(held);
+        }
+        let mut missing = needed.saturating_sub(self.free_bytes(dir).await);
+        for other in Vec::from_iter(neighbours().filter(|other| !is_kept(other))) {
+            let (held, _) = &mut *other.reserve.lock().await;
+            let given = missing.min(*held);
             let path = other.path.join(RESERVE_FILE);
             let shrink = async {
                 let file = self.disk.open(&path).await?;
@@ -249,29 +252,33 @@ impl Space {
         }
     }
 
-    /// Grows the reserves where there is room. They follow `stored_bytes` up to what one
-    /// compaction and one new segment need, so that a small store stays small.
+    /// Resizes the reserves where there is room. They follow `stored_bytes` up to what one
+    /// compaction or one new segment needs, so that a small store stays small.
     pub async fn replenish(&self, stored_bytes: u64) {
+        let segment = (self.segment_bytes / 4 * 5).min(stored_bytes.next_power_of_two());
         for (number, dir) in self.dirs.iter().enumerate() {
-            let segments = if dir.role == Role::Journal { 1 } else { 2 };
-            let unit = (self.segment_bytes * 3 / 2).min(stored_bytes.next_power_of_two());
             let (held, wanted) = &mut *dir.reserve.lock().await;
-            *wanted = segments * (unit + 2 * NOTES_BYTES);
-            let spare = self.free_bytes(number).await.saturating_sub(2 * self.segment_bytes);
-            if self.is_usable(number) && *held < *wanted && spare >= *wanted - *held {
+            *wanted = segment + 4 * NOTES_BYTES;
+            let spare = self.free_bytes(number).await.saturating_sub(self.segment_bytes);
+            let may_grow = *held < *wanted && spare >= *wanted - *held;
+            if self.is_usable(number) && (may_grow || *held > 4 * *wanted) {
                 let path = dir.path.join(RESERVE_FILE);
-                let grow = async {
+                let resize = async {
                     let file = match self.disk.open(&path).await {
                         Err(error) if error.kind() == io::ErrorKind::NotFound => {
                             self.disk.create(&path).await
                         }
                         file => file,
                     };
-                    file?.reserve(*wanted).await
+                    if may_grow {
+                        file?.reserve(*wanted).await
+                    } else {
+                        file?.truncate(*wanted).await
+                    }
                 };
-                match grow.await {
+                match resize.await {
                     Ok(()) => *held = *wanted,
-                    Err(error) => tracing::debug!(%error, "cannot grow a reserve"),
+                    Err(error) => tracing::debug!(%error, "cannot resize a reserve"),
                 }
             }
         }
