@@ -98,6 +98,7 @@ struct Link {
     stalled: bool,
     changes_stalled: bool,
     disconnected: bool,
+    empty_listings: bool,
     replies_to_lose: u32,
 }
 
@@ -127,6 +128,11 @@ impl MemoryBackend {
     /// Refuses requests and loses the replies on their way. The session lives on.
     pub fn set_disconnected(&self, disconnected: bool) {
         self.link.update(|link| link.disconnected = disconnected);
+    }
+
+    /// Shows every key as childless, as a listing that meets a vanishing parent does.
+    pub fn set_empty_listings(&self, empty: bool) {
+        self.link.update(|link| link.empty_listings = empty);
     }
 
     /// Applies the next `count` changes, and loses their replies.
@@ -241,7 +247,8 @@ impl Backend for MemoryBackend {
     }
 
     async fn children(&self, key: &str) -> Result<Vec<String>> {
-        self.read_up_to_date(|tree| Ok(tree.children(key).cloned().collect())).await
+        let most = if self.link.read(|link| link.empty_listings) { 0 } else { usize::MAX };
+        self.read_up_to_date(|tree| Ok(tree.children(key).take(most).cloned().collect())).await
     }
 
     async fn create(&self, keys: &[NewKey]) -> Result<Version> {
