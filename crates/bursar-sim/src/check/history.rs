@@ -158,6 +158,7 @@ impl History {
             Closed { last_entry, .. } => last_entry,
             Open | InRecovery => ledger.promised,
         };
+        self.wire.note_metadata(&new);
         ledger.stored = Some(new);
         ledger.check_end()?;
         last.into_iter().flat_map(|last| 0..=last).try_for_each(|it| self.check_quorum(ledger, it))

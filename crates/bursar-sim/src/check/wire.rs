@@ -1,12 +1,14 @@
 //! Holds each bookie to what it has said before, from the frames alone:
 //!
 //! - It serves only bytes that it was sent, under the ids that they were sent with.
-//! - It never says "absent" of an entry that it has confirmed, unless the ledger is deleted.
+//! - It never says "absent" of an entry that it has confirmed, unless the ledger is deleted or
+//!   the metadata has freed it of that entry.
 //! - Once it has answered a fencing read, it confirms no ordinary add that the read did not see.
 //! - It answers no request twice.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use bursar_metadata::{LedgerMetadata, LedgerState};
 use bursar_protocol::{
     EntryHeader, EntryId, LedgerId, Op, Reply, Request, Response, Status, Wire, crc32c,
 };
@@ -14,6 +16,7 @@ use bursar_runtime::{HashMap, HashSet};
 use parking_lot::Mutex;
 
 use crate::World;
+use crate::cluster::machine_of;
 
 pub(crate) struct WireChecker {
     world: World,
@@ -28,6 +31,7 @@ struct State {
     unanswered: HashMap<(u64, Key), VecDeque<Asked>>,
     deleted: HashSet<LedgerId>,
     damaged: BTreeSet<String>,
+    stored: HashMap<LedgerId, LedgerMetadata>,
 }
 
 /// What one bookie has been told, and has said, of one ledger.
@@ -98,9 +102,20 @@ impl WireChecker {
         self.state.lock().deleted.insert(ledger);
     }
 
+    /// The id now stands for a new ledger, of which no bookie has heard.
+    pub(crate) fn note_reused(&self, ledger: LedgerId) {
+        let mut state = self.state.lock();
+        state.deleted.remove(&ledger);
+        state.replicas.values_mut().for_each(|replicas| drop(replicas.remove(&ledger)));
+    }
+
     /// From now on, the bookie may have lost entries and fences. It must still not lie.
     pub(crate) fn note_damaged(&self, bookie: &str) {
         self.state.lock().damaged.insert(bookie.to_owned());
+    }
+
+    pub(crate) fn note_metadata(&self, ledger: &LedgerMetadata) {
+        self.state.lock().stored.insert(ledger.id, ledger.clone());
     }
 
     pub(crate) fn is_damaged(&self, bookie: &str) -> bool {
@@ -113,12 +128,12 @@ impl WireChecker {
         replica.is_some_and(|replica| replica.confirmed.contains(&entry))
     }
 
-    /// All that a bookie has confirmed of ledgers that are not deleted.
+    /// All that a bookie has confirmed and may not forget.
     pub(crate) fn confirmed(&self, bookie: &str) -> Vec<(LedgerId, EntryId)> {
         let state = self.state.lock();
         let replicas = state.replicas.get(bookie).into_iter().flatten();
-        let live = replicas.filter(|(ledger, _)| !state.deleted.contains(ledger));
-        live.flat_map(|(ledger, it)| it.confirmed.iter().map(|entry| (*ledger, *entry))).collect()
+        let all = replicas.flat_map(|(id, it)| it.confirmed.iter().map(|entry| (*id, *entry)));
+        all.filter(|(ledger, entry)| !state.may_forget(bookie, *ledger, *entry)).collect()
     }
 
     /// Call this when a request is put on its way, after any rule has let go of it.
@@ -151,6 +166,27 @@ impl WireChecker {
 }
 
 impl State {
+    /// Whether the ledger has closed at or past `entry`, on other bookies alone.
+    fn is_surplus(&self, bookie: &str, ledger: LedgerId, entry: Option<EntryId>) -> bool {
+        self.stored.get(&ledger).is_some_and(|stored| {
+            let mut named = stored.fragments.iter().flat_map(|fragment| &fragment.ensemble);
+            matches!(stored.state, LedgerState::Closed { last_entry, .. } if entry <= last_entry)
+                && named.all(|other| machine_of(other) != bookie)
+        })
+    }
+
+    /// After damage, a bookie answers only for what the metadata places on it.
+    fn may_forget(&self, bookie: &str, ledger: LedgerId, entry: EntryId) -> bool {
+        let is_elsewhere = |stored: &LedgerMetadata| {
+            let ensemble = &stored.fragment_of(entry).ensemble;
+            matches!(stored.state, LedgerState::Closed { last_entry, .. } if Some(entry) > last_entry)
+                || stored.quorum.write_set(entry).all(|it| machine_of(&ensemble[it]) != bookie)
+        };
+        self.deleted.contains(&ledger)
+            || self.is_surplus(bookie, ledger, None)
+            || self.damaged.contains(bookie) && self.stored.get(&ledger).is_some_and(is_elsewhere)
+    }
+
     fn replica(&mut self, bookie: &str, ledger: LedgerId) -> &mut Replica {
         self.replicas.entry(bookie.to_owned()).or_default().entry(ledger).or_default()
     }
@@ -167,7 +203,8 @@ impl State {
             Asked::Add { ledger, entry, recovery, after_fence }
                 if response.status == Status::Ok =>
             {
-                let keeps_fence = !self.damaged.contains(bookie);
+                let keeps_fence =
+                    !self.damaged.contains(bookie) && !self.is_surplus(bookie, ledger, Some(entry));
                 let keeps_entries = !self.deleted.contains(&ledger);
                 let replica = self.replica(bookie, ledger);
                 replica.confirmed.insert(entry);
@@ -200,7 +237,6 @@ impl State {
         owed: Option<EntryId>,
         response: &Response<'_>,
     ) -> Result<(), String> {
-        let is_deleted = self.deleted.contains(&ledger);
         let replica = self.replica(bookie, ledger);
         let bodies = match (response.status, response.reply) {
             (Status::Ok, Reply::Read { body, .. }) => vec![body],
@@ -218,15 +254,15 @@ impl State {
         }
         // A recovery add may race a fencing read, but an ordinary one may not.
         let owed = owed.max(owed_of(&replica.confirmed_to_writer, entry).filter(|_| fences));
-        if let Some(owed) = owed.filter(|owed| found < Some(*owed) && !is_deleted) {
-            return Err(format!("denied having {ledger}:{owed}, which it had confirmed"));
-        }
         replica.fenced |= fences;
         match entry {
             None if fences => _ = replica.denied_from.get_or_insert(found.map_or(0, |it| it + 1)),
             Some(entry) if fences && found.is_none() => _ = replica.denied.insert(entry),
             _ => {}
         }
-        Ok(())
+        match owed.filter(|owed| found < Some(*owed) && !self.may_forget(bookie, ledger, *owed)) {
+            Some(owed) => Err(format!("denied having {ledger}:{owed}, which it had confirmed")),
+            None => Ok(()),
+        }
     }
 }

@@ -4,18 +4,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bursar_bookie::{Bookie, BookieConfig};
+use bursar_bookie::{Bookie, BookieConfig, Control};
 use bursar_metadata::backend::memory::MemoryBackend;
 use bursar_metadata::{Backend, BookieId, Metadata};
 use bursar_runtime::{Host, Watched};
+use bursar_store::disk::Disk;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::Site;
+use super::{Layout, Site};
 use crate::check::completes;
-use crate::{Drive, Process, Tear, World};
-
-pub(super) const PORT: u16 = 3181;
+use crate::{Drive, Process, Tear};
 
 /// How long a dead bookie stays registered.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(10);
@@ -23,64 +22,6 @@ const SESSION_TIMEOUT: Duration = Duration::from_secs(10);
 /// The machine in a bookie's id.
 pub(crate) fn machine_of(bookie: &BookieId) -> &str {
     bookie.as_str().split(':').next().unwrap_or_default()
-}
-
-/// How a bookie is set up.
-#[derive(Clone, Copy, Debug)]
-pub struct Layout {
-    /// How many journal directories it has.
-    pub journals: usize,
-    /// How many ledger directories it has.
-    pub ledger_dirs: usize,
-    /// Whether they all share a file system, so that segments can be renamed between them.
-    pub one_volume: bool,
-    /// See `BookieConfig`.
-    pub segment_bytes: u64,
-    /// See `BookieConfig`.
-    pub collection_interval: Duration,
-}
-
-impl Layout {
-    /// The least that a bookie accepts, so that caches overflow.
-    pub const MEMORY_BYTES: usize = 16 << 20;
-
-    /// Any layout.
-    pub fn random(world: &World) -> Self {
-        Self {
-            journals: world.pick(&[1, 1, 2]),
-            ledger_dirs: world.pick(&[1, 1, 2]),
-            one_volume: world.one_in(2),
-            segment_bytes: world.pick(&[64 << 10, 64 << 10, 256 << 10, 1 << 20]),
-            collection_interval: world.millis(200..=5000),
-        }
-    }
-
-    /// Whether a path is in a journal directory.
-    pub fn is_journal(path: &Path) -> bool {
-        path.iter().any(|part| part.as_encoded_bytes().starts_with(b"journal"))
-    }
-
-    /// Whether a path is that of a segment.
-    pub fn is_segment(path: &Path) -> bool {
-        path.extension().is_some_and(|extension| extension == "segment")
-    }
-
-    fn config(self, machine: &str) -> BookieConfig {
-        let root = Path::new(if self.one_volume { "/data" } else { "/" });
-        let dirs = |kind: &str, count: usize| -> Vec<PathBuf> {
-            (0..count).map(|number| root.join(format!("{kind}-{number}"))).collect()
-        };
-        BookieConfig {
-            port: PORT,
-            advertised_host: machine.to_owned(),
-            journal_dirs: dirs("journal", self.journals),
-            ledger_dirs: dirs("ledgers", self.ledger_dirs),
-            memory_bytes: Self::MEMORY_BYTES,
-            segment_bytes: self.segment_bytes,
-            collection_interval: self.collection_interval,
-            ..BookieConfig::new(PathBuf::new(), PathBuf::new())
-        }
-    }
 }
 
 /// How far a bookie's process has come.
@@ -105,7 +46,7 @@ pub struct BookieNode(Arc<Node>);
 struct Node {
     site: Arc<Site>,
     machine: String,
-    layout: Layout,
+    config: Mutex<BookieConfig>,
     drive: Drive,
     latest: Mutex<Option<Run>>,
     state: Watched<BookieState>,
@@ -123,9 +64,10 @@ impl BookieNode {
     pub(super) fn new(site: &Arc<Site>, number: usize, layout: Layout) -> Self {
         let machine = format!("bookie-{number}");
         site.world.trace(format_args!("{machine} has {layout:?}"));
-        let drive = Drive::new(&site.world, &machine);
+        let drive = Drive::new(&site.world, &machine, layout.volume_bytes);
+        let config = Mutex::new(layout.config(&machine));
         let (latest, state) = (Mutex::default(), Watched::new(BookieState::Down));
-        Self(Arc::new(Node { site: site.clone(), machine, layout, drive, latest, state }))
+        Self(Arc::new(Node { site: site.clone(), machine, config, drive, latest, state }))
     }
 
     /// Its name on the network.
@@ -135,7 +77,33 @@ impl BookieNode {
 
     /// Its name in metadata.
     pub fn id(&self) -> BookieId {
-        format!("{}:{PORT}", self.0.machine).parse().expect("a valid id")
+        self.0.config.lock().id.clone().expect("its id is fixed")
+    }
+
+    /// Its settings.
+    pub fn config(&self) -> BookieConfig {
+        self.0.config.lock().clone()
+    }
+
+    /// Changes the settings of its later processes.
+    pub fn reconfigure(&self, change: impl FnOnce(&mut BookieConfig)) {
+        change(&mut self.0.config.lock());
+    }
+
+    /// Its journal directories, then its ledger directories.
+    pub fn roots(&self) -> Vec<PathBuf> {
+        let BookieConfig { journal_dirs, ledger_dirs, .. } = self.config();
+        [journal_dirs, ledger_dirs].concat()
+    }
+
+    /// Its disks, as an operator on its machine sees them.
+    pub fn disk(&self) -> Arc<dyn Disk> {
+        self.0.drive.mount(&self.0.site.observer)
+    }
+
+    /// An operator's way to give it orders.
+    pub fn control(&self) -> Control {
+        Control::new(self.config(), self.0.site.observer.env(), self.disk())
     }
 
     /// Its disks.
@@ -191,7 +159,7 @@ impl BookieNode {
     }
 
     async fn live(self, Run { process, link, stop }: Run) {
-        let Node { site, machine, layout, drive, state, .. } = &*self.0;
+        let Node { site, machine, drive, state, .. } = &*self.0;
         let enter = |next: BookieState| {
             site.world.trace(format_args!("{machine} is {next:?}"));
             state.update(|state| *state = next);
@@ -200,7 +168,7 @@ impl BookieNode {
             let metadata =
                 Metadata::open(link, &process.env()).await.map_err(|it| it.to_string())?;
             let disk = drive.mount(&process);
-            let bookie = Bookie::start(layout.config(machine), metadata, process.env(), disk).await;
+            let bookie = Bookie::start(self.config(), metadata, process.env(), disk).await;
             bookie.map_err(|error| error.to_string())
         };
         let bookie = match started.await {
@@ -257,15 +225,38 @@ impl BookieNode {
         });
     }
 
+    /// Tells the checkers that it may lose entries and fences from now on. It must still not lie.
+    pub fn expect_damage(&self) {
+        self.0.site.wire.note_damaged(self.machine());
+    }
+
     /// Flips a bit in each copy of `bytes` on its disks, and returns how many there were.
     pub fn rot(&self, bytes: &[u8]) -> usize {
-        self.0.site.wire.note_damaged(self.machine());
+        self.expect_damage();
         self.0.drive.rot(bytes)
     }
 
     /// Flips a bit in a sealed segment, or in a batch that a later one shows to have been synced.
     pub(crate) fn rot_at_random(&self) {
-        self.0.site.wire.note_damaged(self.machine());
-        self.0.drive.rot_at_random(|path| !Layout::is_journal(path) && Layout::is_segment(path));
+        self.expect_damage();
+        self.0.drive.rot_at_random(Layout::is_sealed);
+    }
+
+    /// Replaces bytes within one block of a file.
+    pub fn overwrite(&self, path: &Path, offset: u64, new: &[u8]) {
+        self.expect_damage();
+        self.0.drive.overwrite(path, offset, new);
+    }
+
+    /// Makes every read that covers `offset` fail.
+    pub fn spoil_sector(&self, path: &Path, offset: u64) {
+        self.expect_damage();
+        self.0.drive.spoil_sector(path, offset);
+    }
+
+    /// Removes a file, or a directory with all that is in it. The bookie must be down.
+    pub fn wipe(&self, path: &Path) {
+        self.expect_damage();
+        self.0.drive.wipe(path);
     }
 }

@@ -3,6 +3,8 @@
 mod audit;
 mod bookie;
 mod client;
+mod garbage;
+mod layout;
 mod writer;
 
 use std::sync::Arc;
@@ -10,14 +12,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bursar_client::{Client, ClientBuilder};
 use bursar_metadata::backend::memory::{MemoryBackend, MemoryStore};
-use bursar_metadata::{BookieId, Metadata};
+use bursar_metadata::{BookieId, LedgerMetadata, Metadata};
 use bursar_protocol::LedgerId;
 use bursar_transport::{Connection, Options, Version};
 use futures::future::join_all;
 
 pub(crate) use self::bookie::machine_of;
-pub use self::bookie::{BookieNode, BookieState, Layout};
+pub use self::bookie::{BookieNode, BookieState};
 pub use self::client::ClientNode;
+pub use self::layout::Layout;
 pub use self::writer::{Append, Writer};
 use crate::check::{History, WireChecker};
 use crate::{Network, Process, World};
@@ -90,6 +93,11 @@ impl Cluster {
         &self.site.witness
     }
 
+    /// The store behind every metadata session.
+    pub fn store(&self) -> &MemoryStore {
+        &self.site.store
+    }
+
     /// All bookies, running or not.
     pub fn bookies(&self) -> &[BookieNode] {
         &self.bookies
@@ -114,13 +122,30 @@ impl Cluster {
     /// A new connection straight to a bookie, whose requests never time out.
     pub fn connect(&self, bookie: &BookieNode, version: Version) -> Connection {
         let options = Options { request_timeout: audit::PATIENCE, ..Options::default() };
-        Connection::new(&self.site.observer.env(), bookie.machine(), bookie::PORT, version, options)
+        Connection::new(
+            &self.site.observer.env(),
+            bookie.machine(),
+            bookie.config().port,
+            version,
+            options,
+        )
     }
 
     /// Deletes a ledger's metadata, behind every client's back.
     pub async fn delete(&self, ledger: LedgerId) {
         self.site.history.deleting(ledger);
         self.site.witness.delete_ledger(ledger).await.expect("no faults");
+    }
+
+    /// Creates a ledger with the id of a deleted one, whose entries no bookie may then serve.
+    pub async fn reuse_id(&self, ledger: LedgerMetadata) {
+        self.site.wire.note_reused(ledger.id);
+        self.site.witness.create_ledger_with_id(ledger).await.expect("the id is free");
+    }
+
+    /// Lets bookies deny a ledger's entries, as an operator who accepts their loss does.
+    pub fn write_off(&self, ledger: LedgerId) {
+        self.site.wire.note_deleted(ledger);
     }
 
     /// Ledgers that clients have created, and nobody has tried to delete.

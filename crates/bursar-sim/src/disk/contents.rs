@@ -1,7 +1,8 @@
 //! A file's bytes: as programs see them, as the medium holds them, and the changes in between.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
+use std::sync::Arc;
 
 use bursar_store::disk::BLOCK_BYTES;
 use bytes::Bytes;
@@ -143,9 +144,18 @@ pub(super) struct Contents {
     pub(super) changes: u64,
     /// Where the latest write began, among those that are synced.
     pub(super) last_synced_write: u64,
+    /// Offsets that no read gets past.
+    pub(super) bad_sectors: BTreeSet<u64>,
+    pub(super) volume: u64,
+    /// Shared with each open handle.
+    pub(super) handles: Arc<()>,
 }
 
 impl Contents {
+    pub(super) fn on(volume: u64) -> Self {
+        Self { volume, ..Self::default() }
+    }
+
     pub(super) fn change(&mut self, change: Change) {
         self.visible.apply(&change);
         self.changes += 1;
@@ -199,6 +209,12 @@ impl Contents {
     pub(super) fn flip_bit(&mut self, offset: u64, bit: u64) {
         for image in [&mut self.visible, &mut self.durable] {
             image.edit(offset, |bytes| bytes[0] ^= 1 << bit);
+        }
+    }
+
+    pub(super) fn overwrite(&mut self, offset: u64, new: &[u8]) {
+        for image in [&mut self.visible, &mut self.durable] {
+            image.edit(offset, |bytes| bytes[..new.len()].copy_from_slice(new));
         }
     }
 

@@ -6,6 +6,7 @@
 mod contents;
 mod mount;
 mod names;
+mod space;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -19,9 +20,12 @@ use parking_lot::Mutex;
 use self::contents::Contents;
 pub use self::contents::Tear;
 use self::mount::Mount;
-use self::names::Names;
+use self::names::{Inode, Names};
 use crate::rule::Strikes;
-use crate::{Process, Rule, World};
+use crate::{Layout, Process, Rule, World};
+
+/// How the keys of ledgers begin in the catalog.
+const LEDGER_ROWS: &[u8] = b"L";
 
 /// What a program asks of a disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,7 +68,13 @@ struct State {
     names: Names,
     /// By inode.
     files: Vec<Contents>,
+    /// Removed files that may still be open.
+    unlinked: Vec<Inode>,
     tables: BTreeMap<PathBuf, BTreeMap<Bytes, Bytes>>,
+    damaged_tables: BTreeSet<PathBuf>,
+    volume_bytes: u64,
+    /// What other parties take, by volume.
+    foreign_bytes: BTreeMap<u64, u64>,
     /// Locked directories and open tables, with who holds them.
     claims: BTreeMap<PathBuf, (Process, std::sync::Weak<()>)>,
 }
@@ -93,12 +103,12 @@ enum Effect {
 
 impl Drive {
     /// The seed picks its speed.
-    pub(crate) fn new(world: &World, machine: &str) -> Self {
+    pub(crate) fn new(world: &World, machine: &str, volume_bytes: u64) -> Self {
         Self(Arc::new(Shared {
             machine: machine.to_owned(),
             world: world.clone(),
             latency_ms: world.pick(&[0, 1, 1, 3]),
-            state: Mutex::default(),
+            state: Mutex::new(State { volume_bytes, ..State::default() }),
             faults: Watched::default(),
         }))
     }
@@ -167,6 +177,7 @@ impl Drive {
     pub(crate) fn cut_power(&self, tear: Tear) {
         let world = &self.0.world;
         let state = &mut *self.0.state.lock();
+        state.unlinked.clear();
         if state.names.cut_power(world, tear) {
             self.record("unsynced name lost", tear);
         }
@@ -177,19 +188,54 @@ impl Drive {
         }
     }
 
-    /// Flips a bit in every copy of `bytes`, and returns how many there were.
-    pub(crate) fn rot(&self, bytes: &[u8]) -> usize {
-        let State { names, files, .. } = &mut *self.0.state.lock();
-        let mut copies = 0;
-        for (path, inode) in &names.visible {
-            let contents = &mut files[*inode];
-            let whole = contents.visible.read(0, usize::MAX);
-            for (start, _) in whole.windows(bytes.len()).enumerate().filter(|it| it.1 == bytes) {
-                self.flip_bit(path, contents, (start + bytes.len() / 2) as u64);
-                copies += 1;
-            }
+    /// The file and offset of every copy of `bytes` in a segment.
+    pub fn find(&self, bytes: &[u8]) -> Vec<(PathBuf, u64)> {
+        let State { names, files, .. } = &*self.0.state.lock();
+        let mut copies = Vec::new();
+        for (path, inode) in names.visible.iter().filter(|(path, _)| Layout::is_segment(path)) {
+            let whole = files[*inode].visible.read(0, usize::MAX);
+            let starts = memchr::memmem::find_iter(&whole, bytes);
+            copies.extend(starts.map(|start| (path.clone(), start as u64)));
         }
         copies
+    }
+
+    /// Flips a bit in every copy of `bytes`, and returns how many there were.
+    pub(crate) fn rot(&self, bytes: &[u8]) -> usize {
+        let copies = self.find(bytes);
+        let State { names, files, .. } = &mut *self.0.state.lock();
+        for (path, start) in &copies {
+            self.flip_bit(path, &mut files[names.visible[path]], start + bytes.len() as u64 / 2);
+        }
+        copies.len()
+    }
+
+    /// Replaces bytes within one block of a file.
+    pub(crate) fn overwrite(&self, path: &Path, offset: u64, new: &[u8]) {
+        let State { names, files, .. } = &mut *self.0.state.lock();
+        self.record("bytes overwritten", format_args!("{} at {offset}", path.display()));
+        files[names.visible[path]].overwrite(offset, new);
+    }
+
+    pub(crate) fn spoil_sector(&self, path: &Path, offset: u64) {
+        let State { names, files, .. } = &mut *self.0.state.lock();
+        self.record("sector went bad", format_args!("{} at {offset}", path.display()));
+        files[names.visible[path]].bad_sectors.insert(offset);
+    }
+
+    /// Makes the rows of ledgers fail their checksums, until their table is removed.
+    pub fn damage_tables(&self) {
+        let State { tables, damaged_tables, .. } = &mut *self.0.state.lock();
+        damaged_tables.extend(tables.keys().cloned());
+    }
+
+    /// Removes a file, or a directory with all that is in it.
+    pub(crate) fn wipe(&self, path: &Path) {
+        let State { dirs, names, tables, .. } = &mut *self.0.state.lock();
+        self.record("wiped", path.display());
+        dirs.retain(|dir| !dir.starts_with(path));
+        tables.retain(|dir, _| !dir.starts_with(path));
+        names.wipe(path);
     }
 
     /// Flips one bit anywhere in a finished file, or before another file's last synced write.

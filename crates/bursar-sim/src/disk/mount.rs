@@ -5,16 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use bursar_protocol::crc32c;
 use bursar_store::disk::{BLOCK_BYTES, Disk, File, Table, Volume};
 use bytes::Bytes;
 
-use super::contents::Change;
+use super::contents::{Change, Contents};
 use super::names::{Inode, Move};
-use super::{Call, Drive, State};
-use crate::{Process, World};
-
-const VOLUME_BYTES: u64 = 1 << 40;
+use super::space::volume_id;
+use super::{Call, Drive, LEDGER_ROWS, State};
+use crate::{Layout, Process, World};
 
 #[derive(Clone)]
 pub(super) struct Mount {
@@ -49,6 +47,9 @@ impl Mount {
             shared.world.trace(format_args!("{} disk {call:?} {}", shared.machine, path.display()));
             effect(&mut shared.state.lock())
         };
+        if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::StorageFull) {
+            self.drive.record("no space left", path.display());
+        }
         shared.world.take_time(if call == Call::Sync { shared.latency_ms } else { 0 }).await;
         result
     }
@@ -62,8 +63,9 @@ impl Mount {
         self.call_or(call, path, effect, |_| {}).await
     }
 
-    fn file(&self, inode: Inode, path: &Path) -> Arc<dyn File> {
-        Arc::new(OpenFile { mount: self.clone(), inode, opened_as: path.to_owned() })
+    fn file(&self, state: &State, inode: Inode, path: &Path) -> Arc<dyn File> {
+        let _handle = state.files[inode].handles.clone();
+        Arc::new(OpenFile { mount: self.clone(), inode, opened_as: path.to_owned(), _handle })
     }
 }
 
@@ -75,10 +77,6 @@ fn failure_name(call: Call) -> &'static str {
         Call::Scan | Call::Apply => "catalog call failed",
         Call::Look | Call::Name | Call::Resize => "other disk call failed",
     }
-}
-
-fn volume_id(path: &Path) -> u64 {
-    path.iter().nth(1).map_or(0, |top| crc32c(top.as_encoded_bytes()).into())
 }
 
 impl State {
@@ -98,7 +96,7 @@ impl State {
         Ok(*self.names.visible.get(path).ok_or(ErrorKind::NotFound)?)
     }
 
-    fn is_claimed(&self, dir: &Path) -> bool {
+    pub(super) fn is_claimed(&self, dir: &Path) -> bool {
         self.claims.get(dir).is_some_and(|(by, guard)| !by.is_dead() && guard.strong_count() > 0)
     }
 
@@ -153,9 +151,7 @@ impl Disk for Mount {
         self.call(Call::Look, dir, |state| {
             state.require_dir(dir)?;
             let id = volume_id(dir);
-            let files = state.names.visible.iter().filter(|(path, _)| volume_id(path) == id);
-            let used: u64 = files.map(|(_, inode)| state.files[*inode].visible.len).sum();
-            Ok(Volume { id, total_bytes: VOLUME_BYTES, free_bytes: VOLUME_BYTES - used })
+            Ok(Volume { id, total_bytes: state.volume_bytes, free_bytes: state.free_bytes(id) })
         })
         .await
     }
@@ -167,17 +163,18 @@ impl Disk for Mount {
             match state.files.get_mut(inode) {
                 Some(contents) => contents.change(Change::Resize(0)),
                 None => {
-                    state.files.push(Default::default());
+                    state.require_room(volume_id(path), 1)?;
+                    state.files.push(Contents::on(volume_id(path)));
                     state.names.change(Move { inode, from: None, to: Some(path.to_owned()) });
                 }
             }
-            Ok(self.file(inode, path))
+            Ok(self.file(state, inode, path))
         })
         .await
     }
 
     async fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        self.call(Call::Look, path, |state| Ok(self.file(state.inode(path)?, path))).await
+        self.call(Call::Look, path, |state| Ok(self.file(state, state.inode(path)?, path))).await
     }
 
     async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -197,6 +194,10 @@ impl Disk for Mount {
         self.call(Call::Name, path, |state| {
             let inode = state.inode(path)?;
             state.names.change(Move { inode, from: Some(path.to_owned()), to: None });
+            state.unlinked.push(inode);
+            if Layout::is_sealed(path) {
+                self.drive.record("segment freed", path.display());
+            }
             Ok(())
         })
         .await
@@ -217,6 +218,7 @@ impl Disk for Mount {
         self.call(Call::Name, dir, |state| {
             assert!(!state.is_claimed(dir), "a table is removed while it is open");
             state.tables.remove(dir);
+            state.damaged_tables.remove(dir);
             state.dirs.remove(dir);
             Ok(())
         })
@@ -228,6 +230,7 @@ struct OpenFile {
     mount: Mount,
     inode: Inode,
     opened_as: PathBuf,
+    _handle: Arc<()>,
 }
 
 impl OpenFile {
@@ -240,8 +243,11 @@ impl OpenFile {
 
     async fn resize(&self, len: impl FnOnce(u64) -> u64) -> io::Result<()> {
         let resize = |state: &mut State| {
-            let contents = &mut state.files[self.inode];
-            contents.change(Change::Resize(len(contents.visible.len)));
+            let len = len(state.files[self.inode].visible.len);
+            if state.reachable_len(self.inode, len) < len {
+                return Err(ErrorKind::StorageFull.into());
+            }
+            state.files[self.inode].change(Change::Resize(len));
             Ok(())
         };
         self.mount.call(Call::Resize, &self.path(), resize).await
@@ -264,7 +270,13 @@ impl File for OpenFile {
         assert_aligned("a read's length", len);
         // No buffer may be sized by a length that was torn or has rotted.
         assert!(len <= 128 << 20, "a read asks for {len} bytes");
-        let read = |state: &mut State| Ok(state.files[self.inode].visible.read(offset, len).into());
+        let read = |state: &mut State| {
+            let contents = &state.files[self.inode];
+            match contents.bad_sectors.range(offset..offset + len as u64).next() {
+                Some(_) => Err(io::Error::other("simulated bad sector")),
+                None => Ok(contents.visible.read(offset, len).into()),
+            }
+        };
         self.mount.call(Call::Read, &self.path(), read).await
     }
 
@@ -276,18 +288,18 @@ impl File for OpenFile {
         assert_aligned("a write's length", blocks.len());
         assert_aligned("a write's address", blocks.as_ptr().addr());
         let write = |state: &mut State, blocks: &[u8]| {
-            let blocks = Bytes::copy_from_slice(blocks);
-            state.files[self.inode].change(Change::Write { offset, blocks });
+            let end = state.reachable_len(self.inode, offset + blocks.len() as u64);
+            let len = end.saturating_sub(offset) as usize;
+            if len > 0 {
+                let blocks = Bytes::copy_from_slice(&blocks[..len]);
+                state.files[self.inode].change(Change::Write { offset, blocks });
+            }
+            if len == blocks.len() { Ok(()) } else { Err(ErrorKind::StorageFull.into()) }
         };
-        let write_all = |state: &mut State| {
-            write(state, blocks);
-            Ok(())
-        };
+        let write_all = |state: &mut State| write(state, blocks);
         let write_some = |state: &mut State| {
             let len = self.mount.world().size(0..=blocks.len() / BLOCK_BYTES) * BLOCK_BYTES;
-            if len > 0 {
-                write(state, &blocks[..len]);
-            }
+            let _ = write(state, &blocks[..len]);
         };
         self.mount.call_or(Call::Write, &self.path(), write_all, write_some).await
     }
@@ -323,6 +335,9 @@ struct OpenTable {
 impl Table for OpenTable {
     async fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> io::Result<Vec<(Bytes, Bytes)>> {
         let scan = |state: &mut State| {
+            if from.starts_with(LEDGER_ROWS) && state.damaged_tables.contains(&self.dir) {
+                return Err(ErrorKind::InvalidData.into());
+            }
             let rows = state.tables[&self.dir].range(Bytes::copy_from_slice(from)..);
             let wanted = rows.take_while(|(key, _)| &key[..] <= to).take(limit);
             Ok(wanted.map(|(key, value)| (key.clone(), value.clone())).collect())
@@ -333,6 +348,10 @@ impl Table for OpenTable {
     async fn apply(&self, changes: Vec<(Bytes, Option<Bytes>)>) -> io::Result<()> {
         assert!(changes.is_sorted_by(|a, b| a.0 < b.0), "a table's changes are out of order");
         let apply = |state: &mut State| {
+            // Even a removal is a write.
+            let bytes =
+                changes.iter().map(|(key, new)| key.len() + new.as_ref().map_or(0, Bytes::len));
+            state.require_room(volume_id(&self.dir), bytes.sum::<usize>() as u64)?;
             let rows = state.tables.get_mut(&self.dir).ok_or(ErrorKind::NotFound)?;
             for (key, value) in &changes {
                 match value {

@@ -63,6 +63,17 @@ impl Names {
         self.unsynced.extend(left.into_iter().rev());
     }
 
+    /// Forgets every name at or under `path`, durably.
+    pub(super) fn wipe(&mut self, path: &Path) {
+        for change in &mut self.unsynced {
+            change.from.take_if(|name| name.starts_with(path));
+            change.to.take_if(|name| name.starts_with(path));
+        }
+        for names in [&mut self.visible, &mut self.durable] {
+            names.retain(|name, _| !name.starts_with(path));
+        }
+    }
+
     /// Returns whether any change was lost.
     pub(super) fn cut_power(&mut self, world: &World, tear: Tear) -> bool {
         let mut lost = Vec::<Move>::new();

@@ -84,6 +84,7 @@ enum Action {
     Watch,
     Hold,
     Discard,
+    Halve,
 }
 
 struct Filter {
@@ -122,6 +123,11 @@ impl Network {
     /// Loses matching frames.
     pub fn discard(&self, matches: impl FnMut(&Frame<'_>) -> bool + Send + 'static) -> Rule {
         self.filter(Action::Discard, Box::new(matches))
+    }
+
+    /// Lets only the first half of matching frames arrive. Nothing may follow on that connection.
+    pub fn halve(&self, matches: impl FnMut(&Frame<'_>) -> bool + Send + 'static) -> Rule {
+        self.filter(Action::Halve, Box::new(matches))
     }
 
     fn filter(&self, action: Action, matches: Box<dyn FnMut(&Frame<'_>) -> bool + Send>) -> Rule {
@@ -301,7 +307,7 @@ impl State {
         if let Message::Response(response) = &frame.message {
             self.checker.response(id, frame.bookie, response);
         }
-        let mut stopped = false;
+        let (mut stopped, mut halved) = (false, false);
         for filter in self.filters.values_mut() {
             if (stopped && filter.action != Action::Watch) || !(filter.matches)(&frame) {
                 continue;
@@ -314,10 +320,14 @@ impl State {
                     filter.held.push((id, sender, bytes.clone()));
                 }
                 Action::Discard => self.world.record("frame lost", frame),
+                Action::Halve => halved = true,
             }
             stopped = true;
         }
-        if !stopped {
+        if halved && let Some(connection) = self.connections.get_mut(&id) {
+            let half = bytes.slice(..bytes.len() / 2);
+            connection.outgoing(sender).push(half, Duration::ZERO, Duration::ZERO);
+        } else if !stopped {
             self.forward(id, sender, bytes);
         }
     }

@@ -114,7 +114,7 @@ async fn recover(stage: &Stage, client: &ClientNode) {
 }
 
 async fn delete(stage: &Stage, client: &ClientNode) {
-    while stage.rest(6000).await {
+    while stage.rest(4000).await {
         let Some(ledger) = choose_ledger(stage) else { continue };
         // Deleting a fenced ledger takes the fence away from under its writer.
         if stage.cluster.world().one_in(2) {

@@ -9,6 +9,7 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use super::Stage;
+use super::storage::{DirectoryFault, upset_directory};
 use crate::{BookieNode, BookieState, Call, ClientNode, Frame, Rule, Tear, World};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +17,7 @@ pub(super) enum Fault {
     Network(NetworkFault),
     Metadata(MetadataFault),
     Outage(Outage),
+    Directory(DirectoryFault),
     DiskStall,
     ReadErrors,
     Rot,
@@ -52,7 +54,7 @@ pub(super) enum Outage {
 }
 
 impl Fault {
-    pub const ALL: [Self; 20] = [
+    pub const ALL: [Self; 24] = [
         Self::Network(NetworkFault::Cut),
         Self::Network(NetworkFault::Partition),
         Self::Network(NetworkFault::SlowLink),
@@ -68,20 +70,31 @@ impl Fault {
         Self::Outage(Outage::PowerCut),
         Self::Outage(Outage::DiskFailure),
         Self::Outage(Outage::LostCatalog),
+        Self::Directory(DirectoryFault::Failure),
+        Self::Directory(DirectoryFault::Retirement),
+        Self::Directory(DirectoryFault::Full),
+        Self::Directory(DirectoryFault::Wipe),
         Self::DiskStall,
         Self::ReadErrors,
         Self::Rot,
         Self::Pause,
         Self::ClientDeath,
     ];
+
+    /// Such faults all strike the first bookie, so that every entry keeps a good copy.
+    pub fn destroys_data(self) -> bool {
+        matches!(self, Self::Rot | Self::Directory(DirectoryFault::Wipe))
+    }
 }
 
 pub(super) async fn keep_striking(stage: &Stage) {
     let (world, bookies) = (stage.cluster.world(), stage.cluster.bookies());
     while stage.rest(stage.plan.calm_ms).await {
         let Some((client, number)) = aim(stage).await else { continue };
+        let fault = world.pick(&stage.plan.faults);
+        let number = if fault.destroys_data() { 0 } else { number };
         let bookie = &bookies[number];
-        match world.pick(&stage.plan.faults) {
+        match fault {
             Fault::Network(fault) => upset_network(stage, fault, &client, bookie).await,
             Fault::Metadata(fault) if world.one_in(2) => {
                 upset_metadata(world, fault, client.machine(), client.link()).await;
@@ -94,6 +107,10 @@ pub(super) async fn keep_striking(stage: &Stage) {
                 let _turn = stage.bookie_turns[number].lock().await;
                 take_down(world, outage, bookie).await;
                 restart(world, bookie).await;
+            }
+            Fault::Directory(fault) => {
+                let _turn = stage.bookie_turns[number].lock().await;
+                upset_directory(world, fault, bookie).await;
             }
             Fault::DiskStall => {
                 let stalled = world.pick(&[Call::Write, Call::Sync, Call::Read, Call::SyncDir]);
@@ -111,8 +128,7 @@ pub(super) async fn keep_striking(stage: &Stage) {
                     restart(world, bookie).await;
                 }
             }
-            // Always the same bookie, so that every entry keeps a good copy.
-            Fault::Rot => bookies[0].rot_at_random(),
+            Fault::Rot => bookie.rot_at_random(),
             Fault::Pause => {
                 let process = world.pick(&[client.process().clone(), bookie.process()]);
                 world.record("process paused", process.machine());
@@ -160,7 +176,7 @@ fn duration(world: &World) -> Duration {
     world.millis(0..=world.pick(&[20, 20, 300, 300, 300, 2000, 2000, 12_000]))
 }
 
-async fn last(world: &World) {
+pub(super) async fn last(world: &World) {
     sleep(duration(world)).await;
 }
 

@@ -3,6 +3,7 @@
 mod actors;
 mod faults;
 mod plan;
+mod storage;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,7 +24,7 @@ pub fn run_seed(seed: u64, tracer: Option<Tracer>) -> Result<Counts, Failure> {
     simulate(seed, tracer, async |world| {
         let plan = Plan::new(&world);
         world.trace(format_args!("{plan:?}"));
-        let layouts: Vec<_> = (0..plan.bookies).map(|_| Layout::random(&world)).collect();
+        let layouts: Vec<_> = (0..plan.bookies).map(|_| Layout::restless(&world)).collect();
         let cluster = Cluster::new(&world, layouts).await;
         join_all(cluster.bookies().iter().map(|bookie| faults::restart(&world, bookie))).await;
         let stage = Arc::new(Stage {
@@ -43,6 +44,7 @@ pub fn run_seed(seed: u64, tracer: Option<Tracer>) -> Result<Counts, Failure> {
         };
         futures::join!(clients, faults);
         stage.cluster.audit().await;
+        stage.cluster.audit_collection().await;
     })
 }
 

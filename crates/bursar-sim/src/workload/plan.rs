@@ -43,9 +43,9 @@ impl Plan {
         };
         let quorums: Vec<_> = (0..world.size(1..=2)).map(quorum).collect();
         // No promise covers damage to an entry's only copy.
-        let survives_rot = quorums.iter().all(|quorum| quorum.ack >= 2);
+        let survives_damage = quorums.iter().all(|quorum| quorum.ack >= 2);
         let mut faults = Fault::ALL.to_vec();
-        faults.retain(|fault| world.one_in(2) && (survives_rot || *fault != Fault::Rot));
+        faults.retain(|fault| world.one_in(2) && (survives_damage || !fault.destroys_data()));
         Self {
             bookies,
             quorums,
@@ -54,7 +54,7 @@ impl Plan {
             writers: world.size(1..=2),
             readers: world.size(0..=1),
             recoverers: world.size(0..=2),
-            deleters: world.size(0..=1),
+            deleters: world.size(0..=2),
             max_entry_bytes: world.pick(&[16, 500, 500, 6000, 6000, 70_000]),
             has_huge_entries: world.one_in(8),
             client_memory_bytes: world.pick(&[32 << 10, 1 << 20, 64 << 20]),
