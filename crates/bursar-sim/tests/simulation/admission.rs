@@ -1,13 +1,14 @@
 //! Which writers a bookie lets in when it knows nothing of their ledger.
 
-use std::path::PathBuf;
+use std::time::Duration;
 
 use bursar_metadata::backend::memory::MemoryBackend;
 use bursar_protocol::{LedgerId, Status};
-use bursar_sim::{Call, Cluster, Layout, Tear};
+use bursar_sim::{Cluster, Layout, Tear};
 
 use crate::probe::*;
 use crate::script::*;
+use crate::stock::*;
 
 /// A ledger that was written, fenced and deleted, and that the bookie has forgotten.
 async fn collected_ledger(cluster: &Cluster) -> LedgerId {
@@ -53,27 +54,15 @@ fn a_repair_copy_does_not_readmit_the_writer_of_a_collected_ledger() {
 
 #[test]
 fn a_catalog_rebuild_does_not_readmit_the_writer_of_a_collected_ledger() {
-    let small = |layout| Layout { journals: 1, segment_bytes: 64 << 10, ..layout };
-    play_on(1, small, async |cluster| {
+    let slow = |layout| Layout { collection_interval: Duration::from_secs(10), ..single(layout) };
+    play_on(1, slow, async |cluster| {
+        // This keeps the segment with entry 0. The fence's holds only garbage, and goes.
+        stocked_ledger(cluster, 1, 10_000).await;
         let (bookie, ledger) = (&cluster.bookies()[0], collected_ledger(cluster).await);
         let drive = bookie.drive();
-        let is_open = |path: &PathBuf| Layout::is_journal(path) && Layout::is_segment(path);
-        settle().await;
-        let with_the_fence: Vec<_> = drive.files().into_iter().filter(is_open).collect();
-        bookie.start().await;
-        let (filler, probe) = (open_ledger(cluster).await, Probe::new(cluster));
-        let checkpoints = drive.watch(|call, _| call == Call::Apply);
-        for entry in (0..).take_while(|_| checkpoints.strikes() == 0) {
-            assert_eq!(probe.add(filler, entry, 64 << 10).await, OK);
-        }
-        settle().await;
+        seal(bookie).await;
+        until("the fence's segment goes", async || sealed_files(bookie).len() == 1).await;
 
-        // The fence's segment holds only garbage, and goes. The one with entry 0 stays.
-        for path in drive.files() {
-            if with_the_fence.iter().any(|it| it.file_name() == path.file_name()) {
-                drive.mount(&bookie.process()).remove(&path).await.unwrap();
-            }
-        }
         bookie.cut_power(Tear::Kept);
         assert!(drive.lose_tables() > 0);
         bookie.start().await;

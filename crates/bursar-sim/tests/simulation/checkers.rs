@@ -1,5 +1,7 @@
 //! The checkers can fail: each of these breaks a promise behind the cluster's back.
 
+use std::path::PathBuf;
+
 use bursar_metadata::LedgerState;
 use bursar_sim::{Cluster, Layout, Tear, Writer, simulate};
 
@@ -56,12 +58,25 @@ fn a_bookie_that_loses_confirmed_entries_is_noticed() {
     let verdict = verdict(async |cluster, writer| {
         let [bookie, _] = ensemble(cluster, writer.id()).await;
         let disk = bookie.drive().mount(&bookie.process());
-        for path in bookie.drive().files().iter().filter(|path| Layout::is_segment(path)) {
+        // With its manifest, the bookie would know what is missing.
+        let is_data = |path: &&PathBuf| Layout::is_segment(path) || path.ends_with("MANIFEST");
+        for path in bookie.drive().files().iter().filter(is_data) {
             disk.remove(path).await.unwrap();
         }
         bookie.cut_power(Tear::Kept);
     });
     assert_says(&verdict, "which it had confirmed");
+}
+
+#[test]
+fn garbage_that_is_never_freed_is_noticed() {
+    let verdict = verdict(async |cluster, writer| {
+        let [bookie, _] = ensemble(cluster, writer.id()).await;
+        bookie.start().await;
+        bookie.link().set_changes_stalled(true);
+        cluster.audit_collection().await;
+    });
+    assert_says(&verdict, "has not got rid of");
 }
 
 #[test]

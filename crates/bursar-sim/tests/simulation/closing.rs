@@ -1,22 +1,10 @@
 //! A writer that closes while others change its ledger's metadata.
 
 use bursar_metadata::LedgerState;
-use bursar_protocol::{EntryId, LedgerId, MasterKey, Op, Reply, Status};
-use bursar_sim::{BookieNode, ClientNode, Cluster};
-use bursar_transport::Version;
 use futures::join;
 
 use crate::script::*;
-
-async fn copy(cluster: &Cluster, ledger: LedgerId, entry: EntryId, [from, to]: [&BookieNode; 2]) {
-    let (from, to) = (cluster.connect(from, Version::V3), cluster.connect(to, Version::V3));
-    let frame =
-        from.call(Op::Read { ledger, entry: Some(entry), fence: None }, false).await.unwrap();
-    let Reply::Read { body, .. } = frame.response().reply else { panic!("not a read's reply") };
-    let key = MasterKey::from_password(ClientNode::PASSWORD);
-    let add = Op::Add { ledger, entry, key, body, recovery: true, deferred_sync: false };
-    assert_eq!(to.call(add, false).await.unwrap().response().status, Status::Ok);
-}
+use crate::stock::copy;
 
 #[test]
 fn a_close_keeps_a_repair_of_an_older_fragment() {
@@ -33,7 +21,7 @@ fn a_close_keeps_a_repair_of_an_older_fragment() {
         client.link().set_changes_stalled(true);
         let repair = async {
             settle().await;
-            copy(cluster, ledger, 0, [&source, spare]).await;
+            copy(cluster, ledger, 0..1, [&source, spare]).await;
             rewrite(cluster, ledger, |it| it.fragments[0].ensemble[0] = spare.id()).await;
             client.link().set_changes_stalled(false);
         };

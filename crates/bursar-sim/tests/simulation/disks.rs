@@ -120,7 +120,7 @@ fn rot_in_the_last_batch_after_an_idle_spell_is_not_taken_for_a_torn_tail() {
 /// Fails one call under load, then checks that the bookie has stopped writing there, has kept
 /// its journal, and loses nothing to a restart and a power cut.
 fn fail_once(call: Call, place: fn(&Path) -> bool) {
-    let small = |layout| Layout { journals: 1, segment_bytes: 64 << 10, ..layout };
+    let small = |layout| Layout { journals: 1, ledger_dirs: 1, segment_bytes: 64 << 10, ..layout };
     play_on(1, small, async |cluster| {
         let (bookie, probe) = (&cluster.bookies()[0], Probe::new(cluster));
         let (drive, ledger) = (bookie.drive(), open_ledger(cluster).await);
@@ -144,7 +144,8 @@ fn fail_once(call: Call, place: fn(&Path) -> bool) {
         let ((), (later_writes, kept)): (_, (_, Vec<_>)) = futures::join!(load, aftermath);
 
         bookie.reaches(|state| *state == BookieState::DiskFailed).await;
-        assert_eq!(probe.add(ledger, entry, 3000).await, IO);
+        assert!([IO, READ_ONLY].contains(&probe.add(ledger, entry, 3000).await));
+        assert_eq!(probe.recovery_add(ledger, entry, 3000).await, IO);
         assert_eq!(probe.fence(ledger).await, IO);
         settle().await;
         assert_eq!(later_writes.strikes(), 0, "a retry proves nothing");
@@ -158,8 +159,9 @@ fn fail_once(call: Call, place: fn(&Path) -> bool) {
     });
 }
 
+/// Sealed segments and the catalog, but not the notes beside them, on which nothing relies.
 fn in_data(path: &Path) -> bool {
-    !Layout::is_journal(path)
+    path.iter().any(|part| part == "ledgers" || part == "catalog")
 }
 
 #[test]

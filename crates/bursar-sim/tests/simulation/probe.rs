@@ -2,9 +2,9 @@
 
 use bursar_metadata::{LedgerMetadata, Quorum};
 use bursar_protocol::{
-    DigestType, Digester, EntryHeader, EntryId, ExplicitLac, LedgerId, MasterKey, Op, Status,
+    DigestType, Digester, EntryHeader, EntryId, ExplicitLac, LedgerId, MasterKey, Op, Reply, Status,
 };
-use bursar_sim::{ClientNode, Cluster, payload};
+use bursar_sim::{BookieNode, ClientNode, Cluster, payload};
 use bursar_transport::{Connection, Version};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
@@ -16,6 +16,9 @@ pub const OK: Option<Status> = Some(Status::Ok);
 pub const FENCED: Option<Status> = Some(Status::Fenced);
 pub const IO: Option<Status> = Some(Status::Io);
 pub const NO_ENTRY: Option<Status> = Some(Status::NoEntry);
+pub const NO_LEDGER: Option<Status> = Some(Status::NoLedger);
+pub const READ_ONLY: Option<Status> = Some(Status::ReadOnly);
+pub const UNKNOWN: Option<Status> = Some(Status::Unknown);
 pub const UNAUTHORIZED: Option<Status> = Some(Status::Unauthorized);
 
 /// Creates the metadata of a ledger on the first bookie. No client knows of it, so it stays open.
@@ -29,7 +32,7 @@ pub fn description(cluster: &Cluster) -> LedgerMetadata {
     LedgerMetadata::new(quorum, ensemble, DigestType::Crc32c, ClientNode::PASSWORD)
 }
 
-/// One connection to the first bookie.
+/// One connection, by default to the first bookie.
 pub struct Probe {
     connection: Connection,
     key: MasterKey,
@@ -42,8 +45,16 @@ impl Probe {
     }
 
     pub fn on(cluster: &Cluster, version: Version) -> Self {
+        Self::over(cluster.connect(&cluster.bookies()[0], version))
+    }
+
+    pub fn at(cluster: &Cluster, bookie: &BookieNode) -> Self {
+        Self::over(cluster.connect(bookie, Version::V3))
+    }
+
+    fn over(connection: Connection) -> Self {
         Self {
-            connection: cluster.connect(&cluster.bookies()[0], version),
+            connection,
             key: MasterKey::from_password(ClientNode::PASSWORD),
             digester: Digester::new(DigestType::Crc32c, ClientNode::PASSWORD),
         }
@@ -75,6 +86,19 @@ impl Probe {
         self.call(Op::Read { ledger, entry: Some(entry), fence: None })
     }
 
+    pub fn read_last(&self, ledger: LedgerId) -> Answer {
+        self.call(Op::Read { ledger, entry: None, fence: None })
+    }
+
+    /// The length of an entry's payload, if it is served.
+    pub async fn payload_len(&self, ledger: LedgerId, entry: EntryId) -> Option<usize> {
+        let read = Op::Read { ledger, entry: Some(entry), fence: None };
+        match self.connection.call(read, false).await.ok()?.response().reply {
+            Reply::Read { body, .. } => body.len().checked_sub(self.digester.overhead()),
+            _ => None,
+        }
+    }
+
     pub fn fencing_read(&self, ledger: LedgerId, entry: EntryId) -> Answer {
         self.call(Op::Read { ledger, entry: Some(entry), fence: Some(self.key) })
     }
@@ -91,7 +115,7 @@ impl Probe {
     }
 
     fn call(&self, op: Op<'_>) -> Answer {
-        let reply = self.connection.call(op, false);
+        let reply = self.connection.call(op, matches!(op, Op::Add { recovery: true, .. }));
         reply.map(|reply| reply.ok().map(|frame| frame.response().status)).boxed().shared()
     }
 }

@@ -21,7 +21,25 @@ pub fn play(bookies: usize, script: impl AsyncFn(&Cluster)) {
 
 /// [`play`], with some of the layout fixed.
 pub fn play_on(bookies: usize, adjust: fn(Layout) -> Layout, script: impl AsyncFn(&Cluster)) {
-    for_each_seed(async |world| {
+    play_seeds(SEEDS, bookies, adjust, script);
+}
+
+/// [`play_on`] under one seed, for a long script that fixes all that matters of the layout.
+pub fn play_once(
+    bookies: usize,
+    adjust: impl Fn(Layout) -> Layout,
+    script: impl AsyncFn(&Cluster),
+) {
+    play_seeds(1, bookies, adjust, script);
+}
+
+fn play_seeds(
+    seeds: u64,
+    bookies: usize,
+    adjust: impl Fn(Layout) -> Layout,
+    script: impl AsyncFn(&Cluster),
+) {
+    for_seeds(seeds, async |world| {
         let layouts: Vec<_> = (0..bookies).map(|_| adjust(Layout::random(&world))).collect();
         let cluster = Cluster::start(&world, layouts).await;
         script(&cluster).await;
@@ -29,9 +47,13 @@ pub fn play_on(bookies: usize, adjust: fn(Layout) -> Layout, script: impl AsyncF
     });
 }
 
-/// Set `TRACE` to see the events of a failing test.
 pub fn for_each_seed(story: impl AsyncFn(World)) {
-    for seed in 0..SEEDS {
+    for_seeds(SEEDS, story);
+}
+
+/// Set `TRACE` to see the events of a failing test.
+fn for_seeds(seeds: u64, story: impl AsyncFn(World)) {
+    for seed in 0..seeds {
         println!("seed {seed}");
         let print = Box::new(|line: &str| println!("{line}")) as Tracer;
         let outcome = simulate(seed, std::env::var_os("TRACE").map(|_| print), &story);
@@ -51,6 +73,21 @@ pub fn stall_at_step(bookie: &BookieNode, step: usize) -> Rule {
 /// Lets all happen that can without a timeout. Simulated time costs nothing.
 pub async fn settle() {
     sleep(Duration::from_millis(500)).await;
+}
+
+/// Waits for what background work should bring about within two minutes.
+pub async fn until(what: &str, mut has_happened: impl AsyncFnMut() -> bool) {
+    let polls = async {
+        while !has_happened().await {
+            sleep(Duration::from_millis(250)).await;
+        }
+    };
+    timeout(Duration::from_secs(120), polls).await.unwrap_or_else(|_| panic!("never: {what}"));
+}
+
+/// Gives background work several turns to do what it must not.
+pub async fn linger() {
+    sleep(Duration::from_secs(12)).await;
 }
 
 /// Whether `call` is still waiting once all else has settled.

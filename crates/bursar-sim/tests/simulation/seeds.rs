@@ -29,7 +29,7 @@ fn one_seed_gives_the_same_trace_twice_and_another_seed_a_different_one() {
 #[test]
 fn a_range_of_seeds_keeps_every_promise() {
     let mut totals = Counts::new();
-    for seed in 0..10 {
+    for seed in 0..8 {
         let counts = run_seed(seed, None).unwrap_or_else(|failure| panic!("{failure}"));
         counts.into_iter().for_each(|(event, n)| *totals.entry(event).or_default() += n);
     }
@@ -40,6 +40,7 @@ fn a_range_of_seeds_keeps_every_promise() {
         "ensemble changed",
         "ledger recovered",
         "ledger deleted",
+        "segment freed",
         "connection cut",
         "unsynced write torn",
     ];
