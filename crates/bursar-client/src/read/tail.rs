@@ -26,9 +26,6 @@ use crate::survey::reported_lac;
 use crate::transition::is_closed;
 use crate::{Error, ErrorKind, Result};
 
-/// How long a bookie holds a poll that has no news.
-const POLL_MS: u64 = 60_000;
-
 /// A ledger's entries in order, each once it is confirmed, from [`Reader::tail`].
 ///
 /// It ends after the last entry of a closed ledger. It waits out bookies and metadata stores that
@@ -206,12 +203,14 @@ impl Listener {
         while let Some((index, question)) = self.polls.next_ask(wanted, now) {
             let op = match question {
                 Question::LastConfirmed => Op::ReadLac { ledger },
-                Question::Entry(entry) => Op::LongPoll {
+                Question::Poll { entry, wait } => Op::LongPoll {
                     ledger,
                     entry: None,
                     previous_lac: entry.checked_sub(1),
                     // Idle polls run out on the full second, so a bookie renews them in bulk.
-                    timeout_ms: Some(POLL_MS - reader.0.cluster.env.unix_millis() % 1000),
+                    timeout_ms: wait.map(|wait| {
+                        wait.as_millis() as u64 - reader.0.cluster.env.unix_millis() % 1000
+                    }),
                     piggyback: true,
                 },
             };
@@ -233,7 +232,7 @@ impl Listener {
         for Delivery { tag, outcome } in self.deliveries.drain(..) {
             let lac = match self.polls.question(tag as usize) {
                 Question::LastConfirmed => reported_lac(&reader.0.keys, outcome),
-                Question::Entry(_) => polled_lac(reader, outcome, wanted, &mut found),
+                Question::Poll { .. } => polled_lac(reader, outcome, wanted, &mut found),
             };
             match lac {
                 Ok(lac) => reader.learn(lac),

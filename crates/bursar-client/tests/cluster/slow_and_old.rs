@@ -83,7 +83,10 @@ async fn an_entry_is_taken_from_a_poll_that_is_answered_after_news_of_it() {
     let polls = Arc::new(AtomicUsize::new(0));
     let count = polls.clone();
     let client = proxied::client(&cluster, never_timing_out(), move |bookie, op| {
-        count.fetch_add(usize::from(bookie == 1 && matches!(op, Op::LongPoll { .. })), Relaxed);
+        count.fetch_add(
+            usize::from(bookie == 1 && matches!(op, Op::LongPoll { timeout_ms: Some(_), .. })),
+            Relaxed,
+        );
         if matches!(op, Op::Read { .. }) { Verdict::Ignore } else { Verdict::Pass }
     })
     .await;
