@@ -4,6 +4,10 @@ mod bench;
 mod bookie;
 mod exit;
 mod init;
+mod ledgers;
+mod open_files;
+mod orders;
+mod output;
 mod read;
 mod records;
 mod settings;
@@ -32,7 +36,15 @@ enum Command {
     Write(write::Args),
     /// Print a ledger's entries, a line each
     Read(read::Args),
-    /// Run one bookie of a cluster
+    /// Print a ledger's entries as they are written, until it is closed
+    Tail(read::TailArgs),
+    /// List the ledgers' ids
+    Ls(ledgers::Args),
+    /// Print a ledger's metadata
+    Show(ledgers::LedgerArgs),
+    /// Delete a ledger
+    Rm(ledgers::LedgerArgs),
+    /// Run one bookie of a cluster, or give it an order
     Bookie(bookie::Args),
     /// Create a new cluster's metadata, unless it exists
     Init(init::Args),
@@ -69,6 +81,10 @@ fn run(command: Command) -> Result<()> {
             Command::Standalone(args) => standalone::run(args).await,
             Command::Write(args) => write::run(args).await,
             Command::Read(args) => read::run(args).await,
+            Command::Tail(args) => read::tail(args).await,
+            Command::Ls(args) => ledgers::list(args).await,
+            Command::Show(args) => ledgers::show(args).await,
+            Command::Rm(args) => ledgers::remove(args).await,
             Command::Bookie(args) => bookie::run(args).await,
             Command::Init(args) => init::run(args).await,
             Command::Bench(args) => bench::run(args).await,
