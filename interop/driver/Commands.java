@@ -42,6 +42,7 @@ final class Commands implements AutoCloseable {
             case "create" -> reply.add(create(request));
             case "open" -> open(request);
             case "fence-on" -> fenceOn(BookieId.parse(request.nextText()), request.nextLong(), request.nextBytes());
+            case "catalog" -> Catalog.run(client, request, reply);
             case "metadata" -> metadata(request.nextLong(), reply);
             case "append" -> append(handle(request), request, reply);
             case "close" -> handle(request).close();
@@ -49,6 +50,14 @@ final class Commands implements AutoCloseable {
             case "read" -> addAll(reply, handle(request).readEntries(request.nextLong(), request.nextLong()));
             case "batch-read" -> addAll(reply,
                     handle(request).batchReadEntries(request.nextLong(), request.nextInt(), request.nextLong()));
+            case "create-with" -> reply.add(Writing.create(client, request, handles));
+            case "write" -> Writing.write(handle(request), request);
+            case "force" -> reply.add(Writing.force(handle(request)));
+            case "custom" -> Writing.custom(client, request.nextLong(), reply);
+            case "bookie-info" -> Writing.bookieInfo(client, reply);
+            case "entries-on" -> Writing.entriesOn(client, request, reply);
+            case "tailing" -> Tailing.run(handle(request), request, reply);
+            case "load" -> new Loads(client, request, reply).run();
             default -> throw new IllegalArgumentException("unknown command " + command);
         }
     }
@@ -93,6 +102,7 @@ final class Commands implements AutoCloseable {
         while (settings.hasNext()) {
             conf.setProperty(settings.nextText(), settings.nextText());
         }
+        close();
         client = new BookKeeper(conf);
     }
 

@@ -4,7 +4,7 @@ use std::fmt::{self, Debug};
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::net::TcpStream;
 use std::str::FromStr;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::vec;
 
 use parking_lot::Mutex;
@@ -21,14 +21,18 @@ struct Driver {
     _directory: TempDir,
 }
 
-static DRIVER: LazyLock<Driver> = LazyLock::new(|| {
-    let (directory, port) = (sandbox::directory(), Port::reserve());
-    let log = Log::new("the Java client", directory.path());
-    let mut command = jvm::java(jvm::QUICK_START, directory.path(), "bursar.interop.Driver");
-    let mut process = Process::spawn(command.arg(port.address.port().to_string()), &log);
-    process.wait_until("the Java driver listens", || port.connect().is_ok());
-    Driver { _process: process, log, port, _directory: directory }
-});
+static DRIVER: LazyLock<Arc<Driver>> = LazyLock::new(|| Driver::start(jvm::QUICK_START));
+
+impl Driver {
+    fn start(jvm_flags: &[&str]) -> Arc<Self> {
+        let (directory, port) = (sandbox::directory(), Port::reserve());
+        let log = Log::new("the Java client", directory.path());
+        let mut command = jvm::java(jvm_flags, directory.path(), "bursar.interop.Driver");
+        let mut process = Process::spawn(command.arg(port.address.port().to_string()), &log);
+        process.wait_until("the Java driver listens", || port.connect().is_ok());
+        Arc::new(Self { _process: process, log, port, _directory: directory })
+    }
+}
 
 /// The simple class name of the `BKException` that a call threw, or any other exception in full.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -96,16 +100,26 @@ impl Results {
     }
 }
 
-/// A connection to the driver, which is started on first use and shared from then on.
+/// A connection to a driver, which it keeps running.
 pub(crate) struct Connection {
     stream: Mutex<TcpStream>,
     _log: Log,
+    _driver: Arc<Driver>,
 }
 
 impl Connection {
+    /// To the driver that is started on first use, and shared from then on.
     pub(crate) fn open() -> Self {
-        let stream = DRIVER.port.connect().expect("the Java driver accepts");
-        Self { stream: Mutex::new(stream), _log: DRIVER.log.clone() }
+        Self::to(DRIVER.clone())
+    }
+
+    pub(crate) fn to_new_driver(jvm_flags: &[&str]) -> Self {
+        Self::to(Driver::start(jvm_flags))
+    }
+
+    fn to(driver: Arc<Driver>) -> Self {
+        let stream = driver.port.connect().expect("the Java driver accepts");
+        Self { stream: Mutex::new(stream), _log: driver.log.clone(), _driver: driver }
     }
 
     pub(crate) fn call(&self, call: Call) -> Result<Results, JavaError> {

@@ -1,3 +1,6 @@
+mod tailing;
+pub(crate) mod writing;
+
 use std::iter;
 use std::ops::Range;
 
@@ -46,14 +49,18 @@ pub struct Appended {
 }
 
 /// One instance of Apache BookKeeper's Java client. Its calls run one at a time.
-pub struct JavaClient(Connection);
+pub struct JavaClient(pub(crate) Connection);
 
 impl JavaClient {
     /// Connects to an initialised cluster.
     pub fn connect(uri: &str, protocol: Protocol) -> Self {
+        Self::with(uri, protocol, &[])
+    }
+
+    /// The same, with further settings.
+    pub fn with(uri: &str, protocol: Protocol, extra: &[(&str, &str)]) -> Self {
         let settings = [
-            ("metadataServiceUri", uri),
-            ("useV2WireProtocol", &(protocol == Protocol::V2).to_string()),
+            ("useV2WireProtocol", if protocol == Protocol::V2 { "true" } else { "false" }),
             ("throttle", "0"),
             // A busy machine must not pass for a failed bookie or a lost session.
             ("addEntryTimeoutSec", "60"),
@@ -62,10 +69,23 @@ impl JavaClient {
             // Nor may a second replica cover for one that never answers.
             ("firstSpeculativeReadTimeout", "0"),
         ];
-        let call = settings.iter().fold(Call::new("connect"), |call, (k, v)| call.text(k).text(v));
-        let connection = Connection::open();
-        connection.call(call).expect("the Java client connects");
-        Self(connection)
+        let client = Self(Connection::open());
+        client.reconnect(uri, &[&settings, extra].concat());
+        client
+    }
+
+    /// Connects from a JVM of its own, which ends with it, and with no other settings than these.
+    pub fn in_own_jvm(uri: &str, jvm_flags: &[&str], settings: &[(&str, &str)]) -> Self {
+        let client = Self(Connection::to_new_driver(jvm_flags));
+        client.reconnect(uri, settings);
+        client
+    }
+
+    /// Replaces the client with one that has these settings, in the same JVM.
+    pub fn reconnect(&self, uri: &str, settings: &[(&str, &str)]) {
+        let call = Call::new("connect").text("metadataServiceUri").text(uri);
+        let call = settings.iter().fold(call, |call, (k, v)| call.text(k).text(v));
+        self.0.call(call).expect("the Java client connects");
     }
 
     /// Creates a ledger and opens it for writing.

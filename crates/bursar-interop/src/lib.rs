@@ -6,22 +6,37 @@
 //! when they cannot do their job, and need Linux and the set-up that `interop/run` does.
 
 mod bookie;
+mod catalog;
 mod cluster;
 mod driver;
 mod java_client;
 mod jvm;
+mod peer;
 mod port;
 mod process;
 mod sandbox;
+mod session;
+mod solo;
 mod tool;
+mod unconfirmed;
+mod usage;
+mod volume;
 mod wait;
 mod zookeeper;
 
 pub use bookie::{Bookie, Kind};
+pub use catalog::StoredLedger;
 pub use cluster::Cluster;
 pub use driver::JavaError;
+pub use java_client::writing::Extras;
 pub use java_client::{Appended, Fragment, JavaClient, JavaLedger, JavaMetadata, Protocol, Quorum};
+pub use peer::{Answer, Peer, Sample};
 pub use process::{Exit, Log};
-pub use tool::Tool;
+pub use session::Session;
+pub use solo::Solo;
+pub use tool::{Report, Tool};
+pub use unconfirmed::store_unconfirmed;
+pub use usage::{Usage, drop_page_cache};
+pub use volume::Volume;
 pub use wait::wait_until;
 pub use zookeeper::ZooKeeper;

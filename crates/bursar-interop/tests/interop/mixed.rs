@@ -60,7 +60,7 @@ async fn create(
     quorum.digest(digest).password(PASSWORD).await.unwrap()
 }
 
-async fn append(writer: &Writer, payloads: &[Vec<u8>]) {
+pub async fn append(writer: &Writer, payloads: &[Vec<u8>]) {
     let mut receipts = Vec::new();
     for payload in payloads {
         receipts.push(writer.send(payload).await.unwrap());

@@ -1,15 +1,15 @@
-//! What is measured, and how. Every load gets a bookie of its own, driven by `bursar bench`.
+//! What is measured. The loads on one bookie are here: each gets its own, driven by `bursar bench`.
 
 use std::fs;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use bursar_interop::{Cluster, Tool, wait_until};
+use bursar_interop::{Cluster, Report, Tool, Usage, drop_page_cache, wait_until};
 use clap::{Args, ValueEnum, value_parser};
 
 use crate::system::System;
 use crate::table::Row;
-use crate::usage::{Usage, drop_page_cache};
+use crate::{tailing, whole};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Load {
@@ -33,19 +33,31 @@ pub enum Load {
     ColdWide,
     /// Serving again after kill -9 under load
     Restart,
+    /// Three bookies: appends and streaming reads of 100 B and 1 KiB
+    Streams,
+    /// Three bookies: create, append once and close
+    Churn,
+    /// Three bookies: recovery of 10,000 unconfirmed entries
+    Recovery,
+    /// Listing 100,000 ledgers
+    Listing,
+    /// Three bookies: from an append to a tailing reader
+    Tailing,
+    /// 10,000 tailing readers with nothing to read
+    IdleTailers,
 }
 
 #[derive(Args)]
 pub struct Plan {
     /// Measured runs of each load, after one to warm up
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u64).range(1..=5))]
-    runs: u64,
+    pub runs: u64,
     /// Divides every load by this, to try the benchmark itself out
     #[arg(long, default_value_t = 1, value_parser = value_parser!(u64).range(1..=1000))]
-    shrink: u64,
+    pub shrink: u64,
 }
 
-type Figures = Vec<(Row, f64)>;
+pub type Figures = Vec<(Row, f64)>;
 
 /// One run of adds.
 #[derive(Clone, Copy)]
@@ -57,6 +69,15 @@ struct Adds {
     flags: &'static [&'static str],
 }
 
+const USUAL: Adds = Adds { count: 2_000_000, size: 1024, ledgers: 100, window: 10_000, flags: &[] };
+const SMALL: Adds = Adds { count: 3_000_000, size: 100, ..USUAL };
+const ON_V3: Adds = Adds { count: 1_500_000, flags: &["--protocol", "v3"], ..USUAL };
+const WIDE: Adds = Adds { count: 1_500_000, ledgers: 10_000, ..USUAL };
+const LARGE: Adds = Adds { count: 32_000, size: 65_536, ledgers: 10, window: 256, ..USUAL };
+const LONE: Adds = Adds { count: 2_000, ledgers: 1, window: 1, ..USUAL };
+const PACED: Adds = Adds { count: 200_000, flags: &["--rate", "50000"], ..USUAL };
+const COLD: Adds = Adds { count: 3_000_000, ..USUAL };
+
 /// What one run of adds took.
 struct Outcome {
     report: Report,
@@ -67,20 +88,15 @@ struct Outcome {
 
 impl Load {
     pub fn only_reads(self) -> bool {
-        matches!(self, Self::Cold | Self::ColdWide)
+        matches!(self, Self::Cold | Self::ColdWide | Self::Listing | Self::IdleTailers)
     }
 
     /// Each of the load's rows, once per run.
     pub fn measure(self, system: System, plan: &Plan) -> Figures {
-        let mut rig = Rig { cluster: system.start(), runs: plan.runs };
-        let adds = self.adds().shrunk(plan.shrink);
-        if matches!(self, Self::Lone | Self::Paced) {
-            // These are too slow to warm a JIT by themselves.
-            rig.add(Self::Standard.adds().shrunk(4 * plan.shrink));
-        }
+        let rig = || Rig { cluster: system.start(1), runs: plan.runs, shrink: plan.shrink };
         match self {
-            Self::Small => rig.time_adds(adds, |run| rate("Adds/s, 100 B", run)),
-            Self::Standard => rig.time_adds(adds, |run| {
+            Self::Small => rig().time_adds(SMALL, |run| rate("Adds/s, 100 B", run)),
+            Self::Standard => rig().time_adds(USUAL, |run| {
                 vec![
                     (Row::higher("Adds/s, 1 KiB"), run.report.get("per_second")),
                     (Row::lower("p99 at that load, µs"), run.report.get("p99_us")),
@@ -89,50 +105,43 @@ impl Load {
                     (Row::lower("Disk bytes per entry byte, 1 KiB"), run.disk_bytes_per_byte),
                 ]
             }),
-            Self::V3 => rig.time_adds(adds, |run| rate("Adds/s, 1 KiB, v3", run)),
-            Self::Wide => rig.time_adds(adds, |run| rate("Adds/s, 1 KiB, 10,000 ledgers", run)),
-            Self::Large => rig.time_adds(adds, |run| {
+            Self::V3 => rig().time_adds(ON_V3, |run| rate("Adds/s, 1 KiB, v3", run)),
+            Self::Wide => rig().time_adds(WIDE, |run| rate("Adds/s, 1 KiB, 10,000 ledgers", run)),
+            Self::Large => rig().time_adds(LARGE, |run| {
                 vec![
                     (Row::higher("Adds/s, 64 KiB, 10 ledgers"), run.report.get("per_second")),
                     (Row::lower("Disk bytes per entry byte, 64 KiB"), run.disk_bytes_per_byte),
                 ]
             }),
-            Self::Lone => rig.time_adds(adds, |run| {
+            Self::Lone => rig().warmed().time_adds(LONE, |run| {
                 vec![(Row::lower("A lone add, p50, µs"), run.report.get("p50_us"))]
             }),
-            Self::Paced => rig.time_adds(adds, |run| {
+            Self::Paced => rig().warmed().time_adds(PACED, |run| {
                 vec![
                     (Row::lower("At 50,000 adds/s, p50, µs"), run.report.get("p50_us")),
                     (Row::lower("At 50,000 adds/s, p99, µs"), run.report.get("p99_us")),
                     (Row::lower("At 50,000 adds/s, p99.9, µs"), run.report.get("p999_us")),
                 ]
             }),
-            Self::Cold => rig.time_cold_reads(
-                adds,
+            Self::Cold => rig().time_cold_reads(
+                COLD,
                 Row::higher("Cold 1 KiB reads/s, singly"),
                 Row::higher("Cold 1 KiB reads/s, batches of 100"),
             ),
-            Self::ColdWide => rig.time_cold_reads(
-                adds,
+            Self::ColdWide => rig().time_cold_reads(
+                Adds { ledgers: 10_000, ..COLD },
                 Row::higher("Cold 1 KiB reads/s, 10,000 ledgers, singly"),
                 Row::higher("Cold 1 KiB reads/s, 10,000 ledgers, batches of 100"),
             ),
-            Self::Restart => rig.time_restarts(adds, Row::lower("Serving again after kill -9, ms")),
-        }
-    }
-
-    fn adds(self) -> Adds {
-        let usual = Adds { count: 2_000_000, size: 1024, ledgers: 100, window: 10_000, flags: &[] };
-        match self {
-            Self::Small => Adds { count: 3_000_000, size: 100, ..usual },
-            Self::Standard | Self::Restart => usual,
-            Self::V3 => Adds { count: 1_500_000, flags: &["--protocol", "v3"], ..usual },
-            Self::Wide => Adds { count: 1_500_000, ledgers: 10_000, ..usual },
-            Self::Large => Adds { count: 32_000, size: 65_536, ledgers: 10, window: 256, ..usual },
-            Self::Lone => Adds { count: 2_000, ledgers: 1, window: 1, ..usual },
-            Self::Paced => Adds { count: 200_000, flags: &["--rate", "50000"], ..usual },
-            Self::Cold => Adds { count: 3_000_000, ..usual },
-            Self::ColdWide => Adds { count: 3_000_000, ledgers: 10_000, ..usual },
+            Self::Restart => {
+                rig().time_restarts(USUAL, Row::lower("Serving again after kill -9, ms"))
+            }
+            Self::Streams => whole::streams(system, plan),
+            Self::Churn => whole::churn(system, plan),
+            Self::Recovery => whole::recovery(system, plan),
+            Self::Listing => whole::listing(system, plan),
+            Self::Tailing => tailing::latency(system, plan),
+            Self::IdleTailers => tailing::idle(system, plan),
         }
     }
 }
@@ -152,29 +161,22 @@ impl Adds {
     }
 }
 
-/// The line that `bursar bench --json` prints for a phase.
-struct Report(serde_json::Value);
-
-impl Report {
-    fn of(bench: Tool) -> Self {
-        let output = bench.output();
-        let report = output.lines().find_map(|line| serde_json::from_str(line).ok());
-        Self(report.unwrap_or_else(|| panic!("no report in:\n{output}")))
-    }
-
-    fn get(&self, field: &str) -> f64 {
-        self.0[field].as_f64().unwrap_or_else(|| panic!("no {field} in {}", self.0))
-    }
-}
-
 /// One bookie under test.
 struct Rig {
     cluster: Cluster,
     runs: u64,
+    shrink: u64,
 }
 
 impl Rig {
+    /// For loads that are too slow to warm a JIT by themselves.
+    fn warmed(self) -> Self {
+        self.add(USUAL.shrunk(4 * self.shrink));
+        self
+    }
+
     fn time_adds(&self, adds: Adds, figures: impl Fn(&Outcome) -> Figures) -> Figures {
+        let adds = adds.shrunk(self.shrink);
         self.add(adds.shrunk(2));
         (0..self.runs).flat_map(|_| figures(&self.add(adds))).collect()
     }
@@ -182,7 +184,7 @@ impl Rig {
     /// Runs alternate between two halves of the ledgers. Each half is larger than either bookie's
     /// own caches, so reading one evicts the other.
     fn time_cold_reads(&mut self, adds: Adds, singly: Row, batched: Row) -> Figures {
-        self.add(adds);
+        self.add(adds.shrunk(self.shrink));
         let ids = fs::read_to_string(self.kept_ledgers()).expect("the ids of the kept ledgers");
         let ids: Vec<_> = ids.lines().collect();
         let mut halves = [0, 1].into_iter().cycle().map(|parity| {
@@ -206,7 +208,7 @@ impl Rig {
     /// Kills the bookie halfway through the adds, and times it from launch to its first reply.
     #[expect(clippy::disallowed_methods, reason = "a benchmark reads the real clock")]
     fn time_restarts(&mut self, adds: Adds, row: Row) -> Figures {
-        let runs = self.runs;
+        let (adds, runs) = (adds.shrunk(self.shrink), self.runs);
         let mut restart = || {
             let written = || Usage::of(&self.cluster.bookies[0]).written_bytes;
             let halfway =

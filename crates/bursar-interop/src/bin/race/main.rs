@@ -1,9 +1,11 @@
 //! The benchmark behind `bench/run`: each load on each system in turn, then one table.
 
+mod contender;
 mod loads;
 mod system;
 mod table;
-mod usage;
+mod tailing;
+mod whole;
 
 use clap::{Parser, ValueEnum};
 
@@ -11,7 +13,10 @@ use crate::loads::{Load, Plan};
 use crate::system::System;
 use crate::table::Table;
 
-/// Races one Bursar bookie against one of Apache BookKeeper's, and prints a Markdown table.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Races Bursar against Apache BookKeeper, and prints a Markdown table.
 #[derive(Parser)]
 #[command(name = "bench/run", bin_name = "bench/run")]
 struct Arguments {

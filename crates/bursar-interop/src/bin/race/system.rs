@@ -1,6 +1,6 @@
 //! The contenders and their settings.
 
-use bursar_interop::{Cluster, Kind};
+use bursar_interop::{Cluster, JavaClient, Kind};
 use clap::ValueEnum;
 
 const TUNED_JVM: &[&str] =
@@ -13,6 +13,17 @@ const TUNED_JAVA_BOOKIE: [(&str, &str); 6] = [
     ("journalAlignmentSize", "4096"),
     ("dbStorage_readAheadCacheBatchSize", "1000"),
     ("readWorkerThreadsThrottlingEnabled", "false"),
+];
+
+const TUNED_JAVA_CLIENT: [(&str, &str); 6] = [
+    ("useV2WireProtocol", "true"),
+    ("throttle", "0"),
+    // No timer for each read.
+    ("firstSpeculativeReadTimeout", "0"),
+    // A pause under full load must not pass for a failed bookie or a lost session.
+    ("addEntryTimeoutSec", "60"),
+    ("readEntryTimeoutSec", "60"),
+    ("zkTimeout", "60000"),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -34,19 +45,35 @@ impl System {
         }
     }
 
-    /// Starts a cluster of one bookie, on fresh directories.
-    pub fn start(self) -> Cluster {
+    /// Starts a cluster on fresh directories.
+    pub fn start(self, bookies: usize) -> Cluster {
         if self == Self::Bursar {
-            return Cluster::running(&[Kind::Bursar]);
+            return Cluster::running(&vec![Kind::Bursar; bookies]);
         }
-        let mut cluster = Cluster::new(&[Kind::Java]);
-        let bookie = &mut cluster.bookies[0];
-        bookie.jvm_flags = TUNED_JVM;
-        for (key, value) in TUNED_JAVA_BOOKIE {
-            bookie.set(key, value);
+        let mut cluster = Cluster::new(&vec![Kind::Java; bookies]);
+        for bookie in &mut cluster.bookies {
+            bookie.jvm_flags = TUNED_JVM;
+            for (key, value) in TUNED_JAVA_BOOKIE {
+                bookie.set(key, value);
+            }
+            bookie.set("journalFlushWhenQueueEmpty", self == Self::JavaFlush);
         }
-        bookie.set("journalFlushWhenQueueEmpty", self == Self::JavaFlush);
         cluster.start();
         cluster
     }
+}
+
+/// A tuned Java client with these `extra` settings, in a tuned JVM of its own.
+pub fn java_client(cluster: &Cluster, extra: &[(&str, &str)]) -> JavaClient {
+    eprintln!("    Java client's JVM: {}", TUNED_JVM.join(" "));
+    JavaClient::in_own_jvm(&cluster.uri(), TUNED_JVM, &java_client_settings(extra))
+}
+
+/// Prints them, too.
+pub fn java_client_settings<'a>(extra: &[(&'a str, &'a str)]) -> Vec<(&'a str, &'a str)> {
+    let kept = TUNED_JAVA_CLIENT.iter().filter(|tuned| extra.iter().all(|it| it.0 != tuned.0));
+    let settings: Vec<_> = kept.chain(extra).copied().collect();
+    let pairs: Vec<_> = settings.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    eprintln!("    Java client's settings: {}", pairs.join(" "));
+    settings
 }
