@@ -66,8 +66,8 @@ impl Builder {
         if is_elsewhere && held == 0 {
             cluster.directory.save_metadata_uri(uri)?;
         }
-        for index in held..count {
-            ids.push(cluster.directory.add_bookie(index)?);
+        if held < count {
+            cluster.directory.add_bookies(&mut ids, count)?;
         }
         if self.directory.is_some() {
             cluster.directory.sync()?;

@@ -5,6 +5,7 @@
 //! | `lock` | Nothing; locked while the cluster runs |
 //! | `metadata.db` | The metadata, unless it is elsewhere |
 //! | `metadata-uri` | Where it is, if so |
+//! | `bookies` | The ids of its bookies, one a line |
 //! | `bookie-N-TOKEN` | The journal and ledgers of the bookie with this id |
 
 use std::fs::{self, File, TryLockError};
@@ -20,6 +21,7 @@ use crate::Error;
 const LOCK_FILE: &str = "lock";
 const METADATA_FILE: &str = "metadata.db";
 const URI_FILE: &str = "metadata-uri";
+const BOOKIES_FILE: &str = "bookies";
 const BOOKIE_PREFIX: &str = "bookie-";
 
 /// What a directory says of the cluster that runs, or once ran, on it.
@@ -42,19 +44,30 @@ impl Saved {
     }
 
     fn read(dir: &Path) -> io::Result<Self> {
-        let mut bookies = Vec::<BookieId>::new();
-        for entry in fs::read_dir(dir)? {
-            let name = entry?.file_name();
-            let name = name.to_str().filter(|name| name.starts_with(BOOKIE_PREFIX));
-            bookies.extend(name.and_then(|name| name.parse().ok()));
-        }
-        bookies.sort_by_key(|id| (id.as_str().len(), id.clone()));
+        let bookies = match fs::read_to_string(dir.join(BOOKIES_FILE)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => no_bookies(dir)?,
+            ids => {
+                ids?.lines().map(str::parse).collect::<Result<_, _>>().map_err(io::Error::other)?
+            }
+        };
         let metadata_uri = match fs::read_to_string(dir.join(URI_FILE)) {
             Err(error) if error.kind() == ErrorKind::NotFound => embedded_uri(dir),
             uri => uri?.trim().to_owned(),
         };
         Ok(Self { metadata_uri, bookies })
     }
+}
+
+/// New bookies must not quietly take the place of those whose list has been lost.
+fn no_bookies(dir: &Path) -> io::Result<Vec<BookieId>> {
+    for entry in fs::read_dir(dir)? {
+        if entry?.file_name().to_string_lossy().starts_with(BOOKIE_PREFIX) {
+            return Err(io::Error::other(format!(
+                "its file `{BOOKIES_FILE}` is missing; list the {BOOKIE_PREFIX}* names there, one a line"
+            )));
+        }
+    }
+    Ok(Vec::new())
 }
 
 fn embedded_uri(dir: &Path) -> String {
@@ -94,25 +107,31 @@ impl Directory {
         Saved::read(&self.path).map_err(Error::at(&self.path))
     }
 
-    /// Makes a place for the bookie of this index. The token in its id keeps apart the bookies of
-    /// directories that share a metadata store.
-    pub fn add_bookie(&self, index: usize) -> Result<BookieId, Error> {
-        let id = format!("{BOOKIE_PREFIX}{index}-{:08x}", Env::system().random() as u32);
-        fs::create_dir(self.path.join(&id)).map_err(Error::at(&self.path))?;
-        Ok(id.parse()?)
+    /// Adds new bookies to `ids` until there are `count`. The token in an id keeps apart the bookies
+    /// of directories that share a metadata store.
+    pub fn add_bookies(&self, ids: &mut Vec<BookieId>, count: usize) -> Result<(), Error> {
+        for index in ids.len()..count {
+            let token = Env::system().random() as u32;
+            ids.push(format!("{BOOKIE_PREFIX}{index}-{token:08x}").parse()?);
+        }
+        self.save(BOOKIES_FILE, &Vec::from_iter(ids.iter().map(BookieId::as_str)).join("\n"))
     }
 
-    /// Makes the directory, and the names of its bookies, survive a power cut.
+    /// Makes the directory, and what has been saved in it, survive a power cut.
     pub fn sync(&self) -> Result<(), Error> {
         let sync = |dir: &Path| File::open(dir)?.sync_all();
         sync(&self.path).and_then(|()| sync(&self.path.join(".."))).map_err(Error::at(&self.path))
     }
 
     pub fn save_metadata_uri(&self, uri: &str) -> Result<(), Error> {
-        let path = self.path.join(URI_FILE);
+        self.save(URI_FILE, uri)
+    }
+
+    fn save(&self, name: &str, text: &str) -> Result<(), Error> {
+        let path = self.path.join(name);
         let save = || {
             let mut file = NamedTempFile::new_in(&self.path)?;
-            writeln!(file, "{uri}")?;
+            writeln!(file, "{text}")?;
             file.as_file().sync_all()?;
             Ok(file.persist(&path).map(drop)?)
         };

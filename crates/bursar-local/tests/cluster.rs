@@ -84,6 +84,31 @@ async fn a_directory_keeps_its_cluster_and_admits_one_at_a_time() {
 }
 
 #[tokio::test]
+async fn the_members_stay_the_same_whatever_directories_come_and_go() {
+    let dir = tempfile::tempdir().unwrap();
+    let builder = Cluster::builder().directory(dir.path());
+    let cluster = builder.clone().start().await.unwrap();
+    let ledger = write(&cluster.client().await.unwrap(), "kept", 10).await;
+    let saved = Saved::find(dir.path()).unwrap().unwrap();
+    cluster.stop().await;
+    let home = |bookie: usize| dir.path().join(saved.bookies[bookie].as_str());
+    std::fs::rename(home(0), home(0).with_extension("bak")).unwrap();
+    std::fs::remove_dir_all(home(1)).unwrap();
+
+    assert_eq!(Saved::find(dir.path()).unwrap().as_ref(), Some(&saved));
+    let cluster = builder.clone().start().await.unwrap();
+    assert!(cluster.bookies().map(|(id, _)| id).eq(&saved.bookies));
+    let client = cluster.client().await.unwrap();
+    assert_holds(&client, ledger, "kept", 10).await;
+    write(&client, "on all three", 1).await;
+    cluster.stop().await;
+
+    std::fs::remove_file(dir.path().join("bookies")).unwrap();
+    let refusal = builder.start().await.unwrap_err().to_string();
+    assert!(refusal.contains("`bookies` is missing"), "{refusal}");
+}
+
+#[tokio::test]
 async fn the_number_of_bookies_is_from_1_to_16() {
     assert!(matches!(Cluster::start(0).await, Err(Error::BookieCount(0))));
     assert!(matches!(Cluster::start(17).await, Err(Error::BookieCount(17))));
