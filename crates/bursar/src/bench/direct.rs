@@ -129,11 +129,19 @@ async fn read_kept(
     let ledgers = for_each(&ids, |&id| metadata.ledger(id)).await?;
     let (mut spans, mut size) = (Vec::new(), None);
     for (id, ledger) in ids.into_iter().zip(ledgers) {
-        let Some(LedgerState::Closed { last_entry, length }) =
-            ledger.map(|found| found.value.state)
+        let Some(LedgerMetadata {
+            state: LedgerState::Closed { last_entry, length },
+            quorum,
+            credentials,
+            ..
+        }) = ledger.map(|found| found.value)
         else {
             bail!("ledger {id} is missing or open; give --from the ids that --keep wrote");
         };
+        ensure!(
+            quorum.ensemble == 1 && credentials.is_some_and(|c| c.digest == DigestType::Dummy),
+            "ledger {id} was written through a client; --from reads only those kept with --bookie"
+        );
         if let Some(count) = last_entry.map(|last| last + 1) {
             spans.push(Span { ledger: id, first: 0, count });
             size = Some(MAX_SIZE.min(length / count));

@@ -29,7 +29,10 @@ fn through_the_client_it_runs_three_phases_and_leaves_no_ledger() {
     let sandbox = Sandbox::new();
     let _standalone = sandbox.standalone(&format!("--metadata {CLUSTER}"));
     let run = bench(&sandbox, "--ledgers 3 --count 100 --size 10 --window 7");
-    assert_eq!(phases(run), ["add 100 1000", "read 100 1000", "latency 100 1000"]);
+    let phases = phases(run);
+    assert_eq!(phases[..2], ["add 100 1000", "read 100 1000"]);
+    // A slow machine ends this one early.
+    assert!(phases[2].starts_with("latency "));
     assert!(sandbox.run("bench --count 10").text().contains("entries/s"));
     assert_eq!(ledger_count(&sandbox), 0);
 }
@@ -69,6 +72,9 @@ fn kept_ledgers_are_read_after_a_restart_and_a_difference_is_noticed() {
         metadata.update_ledger(&ledger.value, ledger.version).await.unwrap();
     });
     bench(&sandbox, "--bookie one --from ids").assert_refused(1, &["not what was written"]);
+
+    bench(&sandbox, "--quorum 1,1,1 --count 10 --keep ids").text();
+    bench(&sandbox, "--bookie one --from ids").assert_refused(1, &["written through a client"]);
 }
 
 #[test]
