@@ -5,10 +5,7 @@ use std::ops::Range;
 use std::sync::mpsc::sync_channel;
 use std::thread;
 
-use bursar_metadata::{LedgerMetadata, Quorum};
-use bursar_protocol::{
-    DigestType, EntryHeader, MasterKey, Op, Reply, Request, Response, Status, Wire,
-};
+use bursar_protocol::{EntryHeader, MasterKey, Op, Reply, Request, Response, Status, Wire};
 use bursar_runtime::HashSet;
 use fastrand::Rng;
 use rustix::process::Signal;
@@ -127,18 +124,6 @@ fn frame(parity: u64, op: Op<'_>) -> Vec<u8> {
     frame
 }
 
-fn create_ledgers(sandbox: &Sandbox) -> Vec<u64> {
-    let (quorum, ensemble) = (Quorum::new(1, 1, 1).unwrap(), vec!["one".parse().unwrap()]);
-    let ledger = LedgerMetadata::new(quorum, ensemble, DigestType::Dummy, b"");
-    sandbox.with_metadata(async |metadata| {
-        let mut ids = Vec::new();
-        for _ in 0..LEDGERS {
-            ids.push(metadata.create_ledger(ledger.clone()).await.unwrap().value.id);
-        }
-        ids
-    })
-}
-
 #[test]
 fn every_acknowledged_entry_survives() {
     let kills = std::env::var("BURSAR_KILLS").map_or(DEFAULT_KILLS, |kills| kills.parse().unwrap());
@@ -147,7 +132,7 @@ fn every_acknowledged_entry_survives() {
     let mut random = Rng::with_seed(9);
     let mut noise = vec![0; 2 * MAX_PAYLOAD];
     random.fill(&mut noise);
-    let load = &Load { ledgers: create_ledgers(&sandbox), noise };
+    let load = &Load { ledgers: sandbox.ledgers(LEDGERS as usize), noise };
 
     let (mut end, mut acknowledged) = (0, HashSet::default());
     let (mut bookie, mut port) = sandbox.bookie();

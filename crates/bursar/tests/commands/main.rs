@@ -3,8 +3,14 @@
 mod bad_input;
 mod bench;
 mod bookie;
+mod directories;
+mod fixture;
 mod kill_9;
+mod ledgers;
+mod orders;
+mod rot;
 mod settings;
 mod standalone;
 mod support;
+mod tail;
 mod write_read;

@@ -3,15 +3,15 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, Command, Output, Stdio};
 use std::sync::Mutex;
 use std::sync::mpsc::{Receiver, channel};
 use std::thread;
 use std::time::Duration;
 
-use bursar_metadata::{ConnectOptions, Metadata};
-use bursar_runtime::Env;
+use bursar_interop::Session;
+use bursar_metadata::Metadata;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
@@ -26,6 +26,13 @@ pub struct Sandbox(TempDir);
 impl Sandbox {
     pub fn new() -> Self {
         Self(TempDir::new().unwrap())
+    }
+
+    /// With a bookie that is configured, and has not been started.
+    pub fn with_bookie() -> Self {
+        let sandbox = Self::new();
+        sandbox.configure_bookie();
+        sandbox
     }
 
     pub fn path(&self) -> &Path {
@@ -103,16 +110,40 @@ impl Sandbox {
         (bookie, line.rsplit(' ').next().unwrap().parse().unwrap())
     }
 
+    /// Gives the configured bookie an order.
+    pub fn order(&self, words: &str) -> Outcome {
+        self.run(&format!("bookie {words} --conf bk_server.conf"))
+    }
+
+    /// Changes a key of the configured bookie.
+    pub fn set(&self, key: &str, value: &str) {
+        let old = fs::read_to_string(self.path().join("bk_server.conf")).unwrap();
+        let others = old.lines().filter(|line| !line.starts_with(&format!("{key}=")));
+        let others = Vec::from_iter(others).join("\n");
+        self.file("bk_server.conf", format!("{others}\n{key}={value}\n"));
+    }
+
+    /// The data files in one of a bookie's directories.
+    pub fn segments(&self, root: &str) -> Vec<PathBuf> {
+        let list = |role| fs::read_dir(self.path().join(root).join("current").join(role));
+        let files = ["journal", "ledgers"].into_iter().flat_map(list).flatten();
+        let paths = files.map(|file| file.unwrap().path());
+        paths.filter(|path| path.extension().is_some_and(|end| end == "segment")).collect()
+    }
+
+    /// A new session with [`CLUSTER`].
+    pub fn session(&self) -> Session {
+        Session::open(&CLUSTER.replace(':', &format!(":{}/", self.path().display())))
+    }
+
     /// Lends `work` a session with [`CLUSTER`].
     pub fn with_metadata<T>(&self, work: impl AsyncFnOnce(&Metadata) -> T) -> T {
-        let uri = CLUSTER.replace(':', &format!(":{}/", self.path().display()));
-        tokio::runtime::Runtime::new().unwrap().block_on(async {
-            let options = ConnectOptions::default();
-            let metadata = Metadata::connect(&uri, options, &Env::system()).await.unwrap();
-            let result = work(&metadata).await;
-            metadata.close().await;
-            result
-        })
+        self.session().with(work)
+    }
+
+    /// Creates open ledgers on the configured bookie.
+    pub fn ledgers(&self, count: usize) -> Vec<u64> {
+        self.session().create_ledgers("one", count)
     }
 }
 
