@@ -89,6 +89,11 @@ impl Process {
         });
     }
 
+    pub(crate) fn wait_for_output(&mut self, log: &Log, phrase: &str) {
+        let is_printed = || String::from_utf8_lossy(&log.bytes()).contains(phrase);
+        self.wait_until(&format!("{} prints {phrase:?}", log.name), is_printed);
+    }
+
     pub(crate) fn wait_for_exit(mut self, log: &Log) -> Exit {
         wait_until(&format!("{} exits", log.name), || self.exit_status().is_some());
         Exit {

@@ -1,5 +1,6 @@
 use std::env;
 use std::ffi::OsStr;
+use std::path::Path;
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -20,6 +21,14 @@ impl Tool {
         Self::spawn("bursar", bursar().args(arguments), sandbox::directory())
     }
 
+    /// Starts a script in `home`, with `bursar` on its path.
+    pub fn shell(home: &Path, script: &str) -> Self {
+        let script = format!(r#"PATH=${{0%/*}}:$PATH; cd "$1" && {script}"#);
+        let mut command = Command::new("sh");
+        command.args(["-c", &script]).arg(bursar().get_program()).arg(home);
+        Self::spawn("a script", &mut command, sandbox::directory())
+    }
+
     /// Starts BookKeeper's shell with a bookie's configuration file.
     pub fn java_shell(bookie: &Bookie, arguments: &[&str]) -> Self {
         let directory = sandbox::directory();
@@ -33,6 +42,11 @@ impl Tool {
         let log = Log::new(name, directory.path());
         let process = Process::spawn(command.current_dir(directory.path()), &log);
         Self { process, log, _directory: directory }
+    }
+
+    /// Waits until it has printed `phrase`.
+    pub fn wait_for(&mut self, phrase: &str) {
+        self.process.wait_for_output(&self.log, phrase);
     }
 
     /// Waits for it to end, however it does.

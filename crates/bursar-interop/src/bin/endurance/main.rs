@@ -1,5 +1,6 @@
 //! The measurements behind `bench/endurance`: what a bookie on its defaults does under strain.
 
+mod first_use;
 mod flood;
 mod interference;
 mod reclaim;
@@ -36,6 +37,8 @@ enum Part {
     Scale,
     /// Add latency during cold reads, and during compaction
     Interference,
+    /// Starting a local cluster and a standalone, and a million lines through that
+    FirstUse,
 }
 
 fn main() -> ExitCode {
@@ -48,6 +51,7 @@ fn main() -> ExitCode {
             Part::Flood => flood::measure,
             Part::Scale => scale::measure,
             Part::Interference => interference::measure,
+            Part::FirstUse => first_use::measure,
         };
         measure(&mut Rig::start(shrink), &mut verdicts);
     }
