@@ -15,17 +15,22 @@ need() {
     apt-get install -qq --no-install-recommends "$2" >/dev/null
 }
 
+# fetch_jars POM DIRECTORY: starts the directory afresh with the POM's jars, if the POM has changed.
+fetch_jars() {
+  cmp -s "$1" "$2/pom.xml" && return
+  rm -rf "$2"
+  mvn --batch-mode --quiet --file "$1" \
+    org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies \
+    -DincludeScope=runtime -DoutputDirectory="$PWD/$2/lib"
+  cp "$1" "$2"
+}
+
 # Fetches the jars and compiles the driver, each only if its sources have changed.
 prepare_java() {
   need javac default-jdk-headless
   need mvn maven
-  if ! cmp -s interop/pom.xml "$java_dir/pom.xml"; then
-    rm -rf "$java_dir"
-    mvn --batch-mode --quiet --file interop/pom.xml \
-      org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies \
-      -DincludeScope=runtime -DoutputDirectory="$PWD/$java_dir/lib"
-    cp interop/pom.xml "$java_dir"
-  fi
+  fetch_jars interop/pom.xml "$java_dir"
+  fetch_jars interop/old/pom.xml "$java_dir/old"
   if ! diff -r interop/driver "$java_dir/driver" >/dev/null 2>&1; then
     rm -rf "$java_dir/classes" "$java_dir/driver"
     # BookKeeper's classes name annotations that it does not ship, hence -classfile.

@@ -9,6 +9,7 @@ use bursar_protocol::{MAX_ID, Op, Request, Wire};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
+use crate::jvm::Release;
 use crate::port::Port;
 use crate::process::{Exit, Log, Process};
 use crate::{jvm, sandbox, tool};
@@ -28,6 +29,8 @@ pub struct Bookie {
     pub kind: Kind,
     /// What the next start of a Java bookie passes to the JVM.
     pub jvm_flags: &'static [&'static str],
+    /// Whether the next start of a Java bookie runs 4.16, which has no batch reads.
+    pub before_batch_reads: bool,
     settings: BTreeMap<String, String>,
     process: Option<Process>,
     log: Log,
@@ -43,6 +46,7 @@ impl Bookie {
         let mut bookie = Self {
             kind,
             jvm_flags: jvm::QUICK_START,
+            before_batch_reads: false,
             settings: BTreeMap::new(),
             process: None,
             log: Log::new(format!("bookie {address}"), directory.path()),
@@ -112,7 +116,8 @@ impl Bookie {
         assert!(self.process.is_none(), "bookie {} is running already", self.id());
         let mut command = match self.kind {
             Kind::Bursar => tool::bursar(),
-            Kind::Java => jvm::java(
+            Kind::Java => jvm::java_of(
+                if self.before_batch_reads { Release::BeforeBatchReads } else { Release::Current },
                 self.jvm_flags,
                 self.directory.path(),
                 "org.apache.bookkeeper.server.Main",
