@@ -54,7 +54,10 @@ async fn collect(upkeep: &Upkeep) -> Result<Duration> {
     if dropped > 0 {
         tracing::info!(dropped, "collected deleted ledgers");
     }
-    upkeep.note_newest_ledger().await.map(|()| dropping)
+    if !upkeep.note_newest_ledger().await? {
+        upkeep.prove_cluster().await?;
+    }
+    Ok(dropping)
 }
 
 /// A ledger that is written to after it is loaded here is not dropped, so one that is created

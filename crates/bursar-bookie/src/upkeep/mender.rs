@@ -188,9 +188,10 @@ impl Mender {
     }
 }
 
-/// Clears every ledger's [`Flaw::Incomplete`], on an operator's word. False while there is damage
-/// that has not been assessed.
+/// Clears every ledger's [`Flaw::Incomplete`], and believes a metadata store that has gone back
+/// in time, on an operator's word. False while there is damage that has not been assessed.
 pub(super) async fn accept_loss(upkeep: &Upkeep) -> Result<bool> {
+    upkeep.write_newest(None).await?;
     if upkeep.store.marks().damaged {
         return Ok(false);
     }

@@ -19,6 +19,9 @@ use futures::{StreamExt, TryStreamExt};
 
 /// The newest ledger id that the metadata store has shown us.
 const NEWEST_FILE: &str = "NEWEST_LEDGER";
+/// Noted once the store has gone back in time. Its counter will catch up, but the ledgers that it
+/// forgot will not come back.
+const ROLLED_BACK: LedgerId = LedgerId::MAX;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -31,9 +34,10 @@ pub(crate) enum Error {
     #[error("the metadata store does not hold this bookie's cookie")]
     WrongCluster,
     #[error(
-        "the metadata store has forgotten ledger ids up to {0}, as if restored from an old backup"
+        "the metadata store has forgotten ledgers, as if restored from an old backup; \
+         `bursar bookie accept-loss` lets this bookie delete them"
     )]
-    RolledBack(LedgerId),
+    RolledBack,
 }
 
 impl From<Status> for Error {
@@ -89,26 +93,31 @@ impl Upkeep {
             return Err(Error::WrongCluster);
         }
         self.metadata.put_cookie(&self.cookie, Some(version)).await?;
-        self.note_newest_ledger().await
+        if self.note_newest_ledger().await? {
+            return Ok(());
+        }
+        self.write_newest(Some(ROLLED_BACK)).await?;
+        Err(Error::RolledBack)
     }
 
-    /// An error if the metadata store has gone back in time.
-    async fn note_newest_ledger(&self) -> Result<()> {
-        let newest = self.metadata.newest_ledger_id().await?;
+    /// False if the metadata store seems to have gone back in time.
+    async fn note_newest_ledger(&self) -> Result<bool> {
         let (disk, dir) = (self.disk.clone(), self.dir.clone());
-        let note = async move {
-            let noted = small_file::read(&*disk, &dir, NEWEST_FILE).await.at(&dir)?;
-            match noted.and_then(|text| text.trim().parse().ok()) {
-                Some(noted) if Some(noted) > newest => return Err(Error::RolledBack(noted)),
-                noted if noted == newest => {}
-                // A full disk must not stop the collection that would free it.
-                _ => {
-                    _ = small_file::replace(&*disk, &dir, NEWEST_FILE, &small_file::list(newest))
-                        .await
-                }
-            }
-            Ok(())
-        };
-        self.env.run_blocking(note).await
+        let read = async move { small_file::read(&*disk, &dir, NEWEST_FILE).await.at(&dir) };
+        // In this order, or a newer note by another of our tasks would look like a rollback.
+        let noted = self.env.run_blocking(read).await?.and_then(|text| text.trim().parse().ok());
+        let newest = self.metadata.newest_ledger_id().await?;
+        if noted < newest {
+            // A full disk must not stop the collection that would free it.
+            let _ = self.write_newest(newest).await;
+        }
+        Ok(noted <= newest)
+    }
+
+    async fn write_newest(&self, newest: Option<LedgerId>) -> Result<()> {
+        let (disk, dir, text) = (self.disk.clone(), self.dir.clone(), small_file::list(newest));
+        let write =
+            async move { small_file::replace(&*disk, &dir, NEWEST_FILE, &text).await.at(&dir) };
+        Ok(self.env.run_blocking(write).await?)
     }
 }

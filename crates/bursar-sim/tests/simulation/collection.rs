@@ -129,6 +129,9 @@ fn a_metadata_tree_restored_from_an_old_backup_deletes_nothing() {
         cluster.bookies()[0].cut_power(Tear::Dropped);
         cluster.bookies()[0].start().await;
         assert_is_kept(cluster, ledger).await;
+        // New ledgers bring the counter back to where it was.
+        cluster.store().set_counter("idgen", 100).unwrap();
+        assert_is_kept(cluster, ledger).await;
     });
 }
 
