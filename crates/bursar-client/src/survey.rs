@@ -84,14 +84,10 @@ pub(crate) async fn survey(
     loop {
         mailbox.receive(&mut deliveries).await;
         for Delivery { tag, outcome } in deliveries.drain(..) {
-            let lac = match reported_lac(keys, outcome) {
-                Err(Fault::Refused(Status::Unauthorized)) if fences => {
-                    return Err(Error::WrongPassword { ledger });
-                }
-                // The fence holds all the same, and recovery merely starts earlier.
-                Err(Fault::BadCopy) if fences => Ok(None),
-                lac => lac,
-            };
+            let lac = reported_lac(keys, outcome);
+            if fences && lac == Err(Fault::Refused(Status::Unauthorized)) {
+                return Err(Error::WrongPassword { ledger });
+            }
             match survey.record(tag as usize, lac) {
                 None => {}
                 Some(Verdict::Covered(confirmed)) => return Ok(confirmed),
@@ -111,15 +107,10 @@ pub(crate) fn reported_lac(keys: &Keys, outcome: Outcome) -> Result<Option<Entry
         Reply::ReadLac { lac_body, last_entry_body, .. } => (lac_body, last_entry_body),
         _ => return Err(Fault::Refused(Status::BadRequest)),
     };
-    let mut lac = None;
-    if !lac_body.is_empty() {
-        let explicit = keys.digester.verify_lac(lac_body).ok();
-        lac = explicit.filter(|explicit| explicit.ledger == keys.ledger).ok_or(Fault::BadCopy)?.lac;
-    }
-    if !last_entry_body.is_empty() {
-        lac = lac.max(keys.verify(last_entry_body, None)?.0.lac);
-    }
-    Ok(lac)
+    // Each body gives a lower bound, so one that is missing or bad is merely left out.
+    let explicit = keys.digester.verify_lac(lac_body).ok().filter(|it| it.ledger == keys.ledger);
+    let carried = keys.verify(last_entry_body, None).ok().and_then(|(header, _)| header.lac);
+    Ok(explicit.and_then(|explicit| explicit.lac).max(carried))
 }
 
 #[cfg(test)]

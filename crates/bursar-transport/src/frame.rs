@@ -13,6 +13,10 @@ impl Frame {
         Self(bytes)
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+
     /// What the bookie said.
     pub fn response(&self) -> Response<'_> {
         Response::decode(&self.0).expect("a frame is decoded before it is handed over")

@@ -61,6 +61,12 @@ pub enum Error {
     /// The connection or its pool was closed.
     #[error("connection closed")]
     Closed,
+    /// The reply came, but its mailbox was [full](Mailbox::set_limit).
+    #[error("no room for a reply of {bytes} bytes")]
+    NoRoom {
+        /// The reply's size.
+        bytes: usize,
+    },
 }
 
 impl Error {

@@ -40,9 +40,31 @@ pub struct Mailbox(Arc<Mutex<Contents>>);
 struct Contents {
     deliveries: Vec<Delivery>,
     consumer: Option<Waker>,
+    reply_bytes: usize,
+    limit_bytes: Option<usize>,
+}
+
+impl Contents {
+    fn push(&mut self, mut delivery: Delivery) {
+        if let Outcome::Replied(frame) = &delivery.outcome {
+            let bytes = frame.len();
+            if self.limit_bytes.is_some_and(|limit| self.reply_bytes > limit) {
+                delivery.outcome = Outcome::Failed { error: Error::NoRoom { bytes }, requests: 1 };
+            } else {
+                self.reply_bytes += bytes;
+            }
+        }
+        self.deliveries.push(delivery);
+    }
 }
 
 impl Mailbox {
+    /// While replies of more than `bytes` wait here, further ones become [`Error::NoRoom`]. This is
+    /// for reads, whose size the sender cannot know, and which it can send again.
+    pub fn set_limit(&self, bytes: usize) {
+        self.0.lock().limit_bytes = Some(bytes);
+    }
+
     /// Waits for a delivery, then appends all that have come to `into`. Safe to cancel.
     pub async fn receive(&self, into: &mut Vec<Delivery>) {
         poll_fn(|context| self.poll_receive(context, into)).await;
@@ -56,6 +78,7 @@ impl Mailbox {
             return Poll::Pending;
         }
         into.append(&mut contents.deliveries);
+        contents.reply_bytes = 0;
         Poll::Ready(())
     }
 }
@@ -80,9 +103,9 @@ impl Post {
         let mut rest = self.0.drain(..).peekable();
         while let Some((mailbox, first)) = rest.next() {
             let mut contents = mailbox.0.lock();
-            contents.deliveries.push(first);
+            contents.push(first);
             while let Some((_, next)) = rest.next_if(|(to, _)| Arc::ptr_eq(&to.0, &mailbox.0)) {
-                contents.deliveries.push(next);
+                contents.push(next);
             }
             let consumer = contents.consumer.take();
             drop(contents);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::pulsar::{Directory, Isolation};
-use super::{Bookie, Placement, Random, Request};
+use super::{Adherence, Bookie, Placement, Random, Request};
 use crate::{BookieId, Error, Quorum, Result};
 
 /// All that is known when a ledger needs bookies.
@@ -22,11 +22,13 @@ pub(super) struct Choice<'a> {
 impl Choice<'_> {
     pub(super) fn ensemble(mut self) -> Result<Vec<BookieId>> {
         let (placement, quorum) = (self.placement, self.quorum);
-        self.ask(quorum.ensemble, |request, random| {
+        let ensemble = self.ask(quorum.ensemble, |request, random| {
             let ids = placement.policy.ensemble(request, random)?;
-            check_acks(placement, quorum, &look_up(&ids, quorum.ensemble, request)?)?;
-            Ok(ids)
-        })
+            let ensemble = look_up(&ids, quorum.ensemble, request)?;
+            check_acks(placement, quorum, &ensemble)?;
+            Ok(ensemble)
+        })?;
+        Ok(ensemble.into_iter().map(|bookie| bookie.id).collect())
     }
 
     /// Chooses a spare, which later calls see as a member.
@@ -47,12 +49,13 @@ impl Choice<'_> {
         Ok(spare)
     }
 
-    /// Offers `choose` the healthy candidates and, if they will not do, all of them.
-    fn ask<T>(
+    /// Offers `choose` ever more candidates: at first none to avoid and, under an ack rule, none of
+    /// unknown location. Returns the earliest of the ensembles that adhere best.
+    fn ask(
         &mut self,
         needed: usize,
-        choose: impl Fn(&Request, &mut Random) -> Result<T>,
-    ) -> Result<T> {
+        choose: impl Fn(&Request, &mut Random) -> Result<Vec<Bookie>>,
+    ) -> Result<Vec<Bookie>> {
         let narrowed = self
             .isolation
             .as_ref()
@@ -66,16 +69,34 @@ impl Choice<'_> {
             return Err(isolation.too_few(needed, candidates.len()));
         }
         let request = Request { quorum: self.quorum, custom: self.custom, candidates };
-        if candidates.iter().any(|bookie| bookie.avoid) {
-            let healthy: Vec<_> = candidates.iter().filter(|one| !one.avoid).cloned().collect();
-            if healthy.len() >= needed
+        let judge = |ensemble: &[Bookie]| {
+            self.placement.policy.adherence(&Request { candidates: &[], ..request }, ensemble)
+        };
+        let is_healthy = |bookie: &Bookie| !bookie.avoid;
+        let can_ack = |bookie: &Bookie| self.placement.acks.is_none() || bookie.location.is_known();
+        let filters: [&dyn Fn(&Bookie) -> bool; _] =
+            [&|bookie| is_healthy(bookie) && can_ack(bookie), &is_healthy, &can_ack];
+        let mut best = None;
+        for admits in filters.into_iter().filter(|admits| !candidates.iter().all(admits)) {
+            let offer: Vec<_> = candidates.iter().filter(|one| admits(one)).cloned().collect();
+            if offer.len() >= needed
                 && let Ok(chosen) =
-                    choose(&Request { candidates: &healthy, ..request }, &mut self.random)
+                    choose(&Request { candidates: &offer, ..request }, &mut self.random)
             {
-                return Ok(chosen);
+                match judge(&chosen) {
+                    Adherence::Strict => return Ok(chosen),
+                    adherence if best.as_ref().is_none_or(|(best, _)| adherence > *best) => {
+                        best = Some((adherence, chosen));
+                    }
+                    _ => {}
+                }
             }
         }
-        choose(&request, &mut self.random)
+        match (best, choose(&request, &mut self.random)) {
+            (Some((adherence, _)), Ok(chosen)) if judge(&chosen) > adherence => Ok(chosen),
+            (Some((_, chosen)), _) => Ok(chosen),
+            (None, outcome) => outcome,
+        }
     }
 }
 

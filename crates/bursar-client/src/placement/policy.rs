@@ -83,7 +83,8 @@ pub struct Request<'a> {
     /// Its custom metadata.
     pub custom: &'a BTreeMap<String, Vec<u8>>,
     /// The writable bookies, less those in the ensemble, excluded or outside the ledger's
-    /// isolation groups. Those to avoid are offered only once the policy has failed without them.
+    /// isolation groups. Those to avoid are offered only once the policy has failed without them,
+    /// or fallen short of [`Adherence::Strict`].
     pub candidates: &'a [Bookie],
 }
 

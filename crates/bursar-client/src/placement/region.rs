@@ -103,7 +103,14 @@ impl Policy for RegionAware {
     fn adherence(&self, request: &Request, ensemble: &[Bookie]) -> Adherence {
         let adheres = ensemble.iter().all(|bookie| self.admits(&bookie.location))
             && meets(request.quorum, ensemble, &|set, _| self.is_durable(request.quorum, set));
-        if adheres { Adherence::Strict } else { Adherence::Broken }
+        let is_spread = |set: &[&Location], _| shares(set).len() >= set.len().min(2);
+        if !adheres {
+            Adherence::Broken
+        } else if meets(request.quorum, ensemble, &is_spread) {
+            Adherence::Strict
+        } else {
+            Adherence::Soft
+        }
     }
 
     fn java_class(&self) -> Option<&str> {

@@ -308,3 +308,47 @@ fn acks_count_each_known_rack_once() {
     assert!(!spread.is_met_by([0, 1, 2].into_iter()));
     assert!(spread.is_met_by([1, 3].into_iter()));
 }
+
+/// A new ensemble, as the client chooses it.
+fn place(placement: &Placement, quorum: Quorum, all: &[Bookie], seed: u64) -> Vec<Bookie> {
+    let choice = choice::Choice {
+        placement,
+        quorum,
+        custom: &NO_CUSTOM,
+        isolation: None,
+        members: Vec::new(),
+        candidates: all.to_vec(),
+        random: Random::new(seed),
+    };
+    choice.ensemble().unwrap().iter().map(|id| find(all, id)).collect()
+}
+
+#[test]
+fn a_bookie_to_avoid_is_taken_if_the_spread_needs_it_and_only_then() {
+    let cases = [
+        (Placement::default(), ["/a", "/a", "/a", "/b"]),
+        (Placement::new(RegionAware::default()), ["/a/1", "/a/2", "/a/3", "/b/1"]),
+        (Placement::new(ZoneAware::default().lenient()), ["/a/1", "/a/2", "/a/3", "/b/1"]),
+    ];
+    for ((placement, lopsided), size) in cases.iter().flat_map(|case| [(case, 2), (case, 3)]) {
+        for (locations, expected) in
+            [(*lopsided, 1), (["/a/1"; 4], 0), (["/a/1", "/b/1", "/c/1", "/d/1"], 0)]
+        {
+            let mut all = bookies(locations);
+            all[3].avoid = true;
+            for seed in 0..SEEDS / 10 {
+                let chosen = place(placement, quorum(size, size, 2), &all, seed);
+                let avoided = chosen.iter().filter(|bookie| bookie.avoid).count();
+                assert_eq!(avoided, expected, "{placement:?}: {chosen:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_bookie_of_unknown_location_does_not_fail_a_ledger_whose_acks_must_span_racks() {
+    let (placement, all) = (Placement::default().acks_span_racks(2), bookies(["/a", "", "/b"]));
+    for seed in 0..SEEDS {
+        assert!(!place(&placement, quorum(2, 2, 2), &all, seed).contains(&all[1]));
+    }
+}

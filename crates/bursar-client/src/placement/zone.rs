@@ -103,7 +103,8 @@ impl Policy for ZoneAware {
 
     fn adherence(&self, request: &Request, ensemble: &[Bookie]) -> Adherence {
         let quorum = request.quorum;
-        if !self.suits(quorum) || !ensemble.iter().all(|bookie| has_domain(&bookie.location)) {
+        let is_located = ensemble.iter().all(|bookie| has_domain(&bookie.location));
+        if !(self.is_lenient || self.suits(quorum) && is_located) {
             Adherence::Broken
         } else if meets(quorum, ensemble, &goal(quorum, self.desired_zones)) {
             Adherence::Strict

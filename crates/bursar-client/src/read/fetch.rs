@@ -16,13 +16,19 @@ use crate::alarm::Alarm;
 use crate::fault::Fault;
 use crate::memory::Reservation;
 use crate::transition::is_closed;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 const READ_AHEAD_BYTES: usize = 8 << 20;
 /// Without spare memory: one batch at a time, or as much in single entries.
 const MIN_WINDOW_BYTES: usize = BATCH_BYTES / 2;
 /// After asking for this much, the stream lets the sockets' tasks send the requests.
 const TURN_BYTES: usize = 1 << 20;
+
+/// Where replies start to be dropped, in the mailbox and in the plan. Only entries far larger than
+/// those before them get there.
+fn limit_bytes(window_bytes: usize) -> usize {
+    2 * window_bytes.max(BATCH_BYTES)
+}
 
 pub(super) struct Fetcher {
     reader: Reader,
@@ -50,12 +56,14 @@ struct Verified {
 impl Fetcher {
     pub(super) fn new(reader: Reader, entries: Range<EntryId>) -> Self {
         let (view, suspects) = (reader.view(), reader.0.cluster.health.suspects());
+        let mailbox = Mailbox::default();
+        mailbox.set_limit(limit_bytes(MIN_WINDOW_BYTES));
         Self {
             origin: entries.start,
             plan: ReadPlan::new(view.metadata, entries, view.confirmed, suspects),
             reader,
             connections: Vec::new(),
-            mailbox: Mailbox::default(),
+            mailbox,
             deliveries: Vec::new(),
             read_ahead: None,
             asked_this_turn_bytes: 0,
@@ -102,14 +110,20 @@ impl Fetcher {
         }
     }
 
+    fn window_bytes(&self) -> usize {
+        self.read_ahead.as_ref().map_or(0, Reservation::num_permits).max(MIN_WINDOW_BYTES)
+    }
+
     fn ask(&mut self) {
         let (cluster, ledger) = (&self.reader.0.cluster, self.reader.id());
         let remaining = self.plan.remaining();
         if self.read_ahead.is_none() && remaining.end - remaining.start > 1 {
             self.read_ahead = cluster.memory.try_reserve_spare(READ_AHEAD_BYTES);
+            if self.read_ahead.is_some() {
+                self.mailbox.set_limit(limit_bytes(self.window_bytes()));
+            }
         }
-        let window_bytes =
-            self.read_ahead.as_ref().map_or(0, Reservation::num_permits).max(MIN_WINDOW_BYTES);
+        let window_bytes = self.window_bytes();
         let max_bytes = (2 * BATCH_BYTES).min(cluster.settings.transport.max_frame_bytes) as u64;
         let is_striped = self.plan.metadata().quorum.is_striped();
         let unbatched = if is_striped { Vec::new() } else { cluster.health.unbatched() };
@@ -174,11 +188,19 @@ impl Fetcher {
                 if is_batch {
                     health.note_batch(self.plan.bookie(attempt));
                 }
+                if !self.plan.has_room(attempt.first, limit_bytes(self.window_bytes())) {
+                    let bytes = tail.iter().chain([&head]).map(|entry| entry.payload.len()).sum();
+                    self.plan.dropped(attempt, bytes);
+                    return lac;
+                }
                 for index in self.plan.received(attempt.index, head, tail) {
                     health
                         .note_slow(self.plan.bookie(Attempt { index, ..attempt }), Instant::now());
                 }
                 return lac;
+            }
+            Err(Fault::NoReply(bursar_transport::Error::NoRoom { bytes })) => {
+                self.plan.dropped(attempt, bytes);
             }
             Err(Fault::NoReply(bursar_transport::Error::Lost(_))) if is_batch => {
                 health.note_lost_batch(self.plan.bookie(attempt), Instant::now());
@@ -225,7 +247,11 @@ impl Fetcher {
                 Ok(now) if now.fragment_of(entries.start) != tried.fragment_of(entries.start) => {
                     Ok(Self::new(reader, entries))
                 }
-                Ok(_) | Err(Error::Unreachable { .. }) => Err(error),
+                Ok(_) => Err(error),
+                // Any other verdict could rest on bookies that are no longer the entry's.
+                Err(Error::Unreachable { .. }) if error.kind() == ErrorKind::Unavailable => {
+                    Err(error)
+                }
                 Err(other) => Err(other),
             }
         }

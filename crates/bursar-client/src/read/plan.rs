@@ -18,6 +18,7 @@ use crate::{Error, Result};
 
 /// What a batch aims for. Its reply may be twice that, so that it is seldom cut short.
 pub(super) const BATCH_BYTES: usize = 512 * 1024;
+const FIRST_DEPTH: usize = 2;
 const MAX_SPANS: usize = 1024;
 /// What an entry takes beyond its payload, on the wire and in a [`Run`].
 const ENTRY_OVERHEAD_BYTES: usize = 80;
@@ -108,7 +109,7 @@ impl ReadPlan {
             spans: VecDeque::new(),
             unasked: BTreeSet::new(),
             rest: entries,
-            depth: 2,
+            depth: FIRST_DEPTH,
             entry_bytes: payload_bytes.min(u32::MAX.into()) as usize + ENTRY_OVERHEAD_BYTES,
             held_bytes: 0,
             doubted: suspects.into_iter().map(|bookie| (bookie, true)).collect(),
@@ -184,6 +185,20 @@ impl ReadPlan {
         span.run = Some(std::iter::once(head).chain(tail));
         span.asked = None;
         span.overdue.drain(..).take_while(|&earlier| earlier != index).collect()
+    }
+
+    /// Whether a reply that starts at `first` may be kept. The entries that are due next always may.
+    pub(super) fn has_room(&self, first: EntryId, limit_bytes: usize) -> bool {
+        self.held_bytes < limit_bytes || first == self.remaining().start
+    }
+
+    /// A reply of `bytes` found no room. That is not its bookie's fault, so it may be asked again.
+    pub(super) fn dropped(&mut self, attempt: Attempt, bytes: usize) {
+        let Some(position) = self.waiting(attempt.first) else { return };
+        let count = self.spans[position].entries.end - attempt.first;
+        self.entry_bytes = self.entry_bytes.max(bytes / count as usize);
+        self.depth = FIRST_DEPTH;
+        self.withdraw(position, attempt.index);
     }
 
     /// A request brought nothing.

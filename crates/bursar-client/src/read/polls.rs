@@ -65,6 +65,8 @@ pub(super) struct Polls {
     striping: Quorum,
     places: Vec<Place>,
     wanted: EntryId,
+    /// Since when every bookie of the wanted entry has refused.
+    refused_since: Option<Instant>,
 }
 
 impl Polls {
@@ -78,12 +80,14 @@ impl Polls {
             blind_wait: FIRST_BLIND_WAIT,
             fault: None,
         };
-        Self { striping, places: (0..striping.ensemble).map(place).collect(), wanted: 0 }
+        let places = (0..striping.ensemble).map(place).collect();
+        Self { striping, places, wanted: 0, refused_since: None }
     }
 
     /// The next request to send while waiting for entry `wanted`, with its place.
     pub(super) fn next_ask(&mut self, wanted: EntryId, now: Instant) -> Option<(usize, Question)> {
         if std::mem::replace(&mut self.wanted, wanted) != wanted {
+            self.refused_since = None;
             // The ledger has moved on, so those that could not help may have something now.
             for place in &mut self.places {
                 if place.fault.take_if(|fault| !fault.is_passing()).is_some() {
@@ -151,10 +155,20 @@ impl Polls {
         let is_current = entry == Some(self.wanted);
         place.fault =
             lac.err().filter(|fault| is_current || fault.is_passing() || fault.is_absent());
+        self.refused_since = self.refusals().map(|_| self.refused_since.unwrap_or(now));
     }
 
-    /// The faults of the wanted entry's bookies, if every one refuses for a reason that will last.
-    pub(super) fn refusals(&self) -> Option<Vec<(usize, Fault)>> {
+    /// The faults of the wanted entry's bookies, once every one has refused for all of `grace`.
+    pub(super) fn lasting_refusals(
+        &self,
+        grace: Duration,
+        now: Instant,
+    ) -> Option<Vec<(usize, Fault)>> {
+        self.refused_since.filter(|&since| now - since >= grace).and_then(|_| self.refusals())
+    }
+
+    /// The same at once. Faults that pass by themselves, and absence, are no refusals.
+    fn refusals(&self) -> Option<Vec<(usize, Fault)>> {
         let refusal = |index: usize| {
             let fault = self.places[index].fault.as_ref()?;
             (!fault.is_passing() && !fault.is_absent()).then(|| (index, fault.clone()))
@@ -297,6 +311,26 @@ mod tests {
         assert_eq!(polls.refusals(), None);
         polls.answered(0, Err(DISK_ERROR), now);
         assert_eq!(polls.refusals(), Some(vec![(2, DISK_ERROR), (0, DISK_ERROR)]));
+    }
+
+    #[test]
+    fn refusals_count_only_once_they_have_outlasted_the_grace_without_a_break() {
+        const GRACE: Duration = Duration::from_secs(30);
+        let (mut polls, mut now) = parked(2);
+        polls.answered(2, Err(DISK_ERROR), now);
+        for _ in 0..2 {
+            polls.answered(0, Err(DISK_ERROR), now);
+            assert_eq!(polls.lasting_refusals(GRACE, now + GRACE / 2), None);
+            now += GRACE;
+            asks(&mut polls, 5, now);
+            polls.answered(0, Err(DISK_ERROR), now);
+            assert_eq!(polls.lasting_refusals(GRACE, now).map(|faults| faults.len()), Some(2));
+            now += MAX_PAUSE;
+            asks(&mut polls, 5, now);
+            polls.answered(0, Ok(Some(4)), now);
+            assert_eq!(polls.lasting_refusals(GRACE, now), None);
+            asks(&mut polls, 5, now);
+        }
     }
 
     #[test]

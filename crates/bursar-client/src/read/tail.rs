@@ -153,9 +153,33 @@ impl Follower {
                 Ok(None)
             }
             () = poll_fn(|context| listener.poll_wait(context)) => {
-                listener.take_in(&self.reader, self.next)
+                let found = listener.take_in(&self.reader, self.next)?;
+                if found.is_none() {
+                    self.check_refusals().await?;
+                }
+                Ok(found)
             }
         }
+    }
+
+    /// Fails if the next entry's bookies keep refusing. The entry may not exist yet, so a writer
+    /// gets the time to replace them, and the metadata has the last word.
+    async fn check_refusals(&mut self) -> Result<()> {
+        let Some(listener) = &self.listener else { return Ok(()) };
+        let grace = self.reader.0.cluster.settings.append_timeout;
+        let Some(faults) = listener.polls.lasting_refusals(grace, Instant::now()) else {
+            return Ok(());
+        };
+        let latest = match self.reader.reload().await {
+            Ok(latest) => latest,
+            Err(error) => return self.outlast(error),
+        };
+        // A confirmed entry is left to an ordinary read, which knows of older ensembles.
+        let is_confirmed = self.reader.last_confirmed() >= Some(self.next);
+        if is_confirmed || is_closed(&latest) || !listener.suits(&latest) {
+            return Ok(());
+        }
+        Err(fault::unreadable(&latest, self.next, &faults))
     }
 
     /// Lets an error pass if waiting can cure it.
@@ -247,13 +271,7 @@ impl Listener {
             }
             self.polls.answered(tag as usize, lac, now);
         }
-        match self.polls.refusals() {
-            // A confirmed entry is left to an ordinary read, which knows of older ensembles.
-            Some(faults) if reader.last_confirmed() < Some(wanted) => {
-                Err(fault::unreadable(&self.metadata, wanted, &faults))
-            }
-            _ => Ok(found),
-        }
+        Ok(found)
     }
 }
 

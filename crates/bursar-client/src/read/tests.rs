@@ -278,3 +278,31 @@ fn no_order_of_events_loses_repeats_or_strands_an_entry() {
         assert!(read.into_iter().eq(0..1500), "seed {seed}");
     }
 }
+
+#[test]
+fn replies_far_larger_than_expected_are_dropped_past_the_limit_and_asked_for_again() {
+    const LIMIT_BYTES: usize = 2 * WINDOW_BYTES;
+    let (small, large) = (Bytes::from(vec![0; 100]), Bytes::from(vec![0; 4 << 20]));
+    let mut plan = plan(ledger(3, 2, 2), 0..4000);
+    let (mut next, mut drops) = (0, 0);
+    while next < 4000 {
+        let (round, mut kept_bytes) = (asks(&mut plan, WINDOW_BYTES), 0);
+        assert!(!round.is_empty(), "reading hangs at {next}");
+        for (bookie, entries) in round.into_iter().rev() {
+            let payload = if entries.start < 3000 { &small } else { &large };
+            if plan.has_room(entries.start, LIMIT_BYTES) {
+                reply(&mut plan, &bookie, entries, payload);
+                kept_bytes += payload.len();
+            } else {
+                plan.dropped(attempt(&plan, &bookie, entries.start), payload.len());
+                drops += 1;
+            }
+        }
+        assert!(kept_bytes <= LIMIT_BYTES + 2 * large.len(), "{kept_bytes}");
+        while let Some(run) = plan.next_run() {
+            assert_eq!(run.unwrap().map(|entry| entry.id).collect::<Vec<_>>(), [next]);
+            next += 1;
+        }
+    }
+    assert!((100..1100).contains(&drops), "{drops}");
+}

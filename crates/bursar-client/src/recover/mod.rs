@@ -57,12 +57,15 @@ pub(crate) async fn recover(
         return Ok(ledger);
     }
     match find_end(cluster, &ledger.value, keys).await {
-        Ok((fragments, end)) => {
+        Ok((fragments, end, replication)) => {
             let close = |ledger: &mut _| {
                 transition::end_recovery(ledger, &fragments, end);
                 Ok(())
             };
-            cluster.update(ledger, close).await
+            let closed = cluster.update(ledger, close).await?;
+            // A bookie that is merely the last to answer is not waited for, and not marked.
+            replication.mark_given_up().await;
+            Ok(closed)
         }
         // Someone else may have closed or deleted it meanwhile.
         Err(error) => {
@@ -76,7 +79,7 @@ async fn find_end(
     cluster: &Arc<Cluster>,
     metadata: &LedgerMetadata,
     keys: &Keys,
-) -> Result<(Vec<Fragment>, LedgerState)> {
+) -> Result<(Vec<Fragment>, LedgerState, Replication)> {
     let first = survey(cluster, metadata, keys, Question::Fence).await?;
     let mut tail = Tail::new(cluster, metadata, keys, first);
     let fragments = tail.rewrite().await.map_err(|error| match error {
@@ -89,7 +92,7 @@ async fn find_end(
         (None, Some(entry)) => length_through(cluster, metadata, keys, entry).await?,
         (None, None) => 0,
     };
-    Ok((fragments, LedgerState::Closed { last_entry, length }))
+    Ok((fragments, LedgerState::Closed { last_entry, length }, tail.replication))
 }
 
 /// The entries past the last one that is known to be confirmed.
@@ -174,20 +177,33 @@ impl<'a> Tail<'a> {
                 () = self.singles.receive(&mut singles), if !self.has_ended => {
                     for Delivery { tag, outcome } in singles.drain(..) {
                         let (entry, index) = self.untag(tag);
-                        self.scan.record(entry, index, || sound_copy(self.keys, entry, outcome));
+                        let is_dropped =
+                            matches!(outcome, Outcome::Failed { error: bursar_transport::Error::NoRoom { .. }, .. });
+                        if is_dropped || !self.scan.has_room(entry, self.free_bytes()) {
+                            self.scan.record_dropped(entry, index);
+                        } else {
+                            self.scan.record(entry, index, || sound_copy(self.keys, entry, outcome));
+                        }
                     }
                 }
             }
         }
     }
 
+    fn memory_bytes(&self) -> usize {
+        self.reservation.as_ref().map_or(0, Reservation::num_permits).max(MIN_MEMORY_BYTES)
+    }
+
+    fn free_bytes(&self) -> usize {
+        self.memory_bytes().saturating_sub(self.held.bytes())
+    }
+
     fn ask(&mut self) {
-        let held_bytes = self.held.bytes();
-        if self.reservation.is_none() && held_bytes > MIN_MEMORY_BYTES / 16 {
+        if self.reservation.is_none() && self.held.bytes() > MIN_MEMORY_BYTES / 16 {
             self.reservation = self.cluster.memory.try_reserve_spare(MEMORY_BYTES);
         }
-        let reserved = self.reservation.as_ref().map_or(0, Reservation::num_permits);
-        let free_bytes = reserved.max(MIN_MEMORY_BYTES).saturating_sub(held_bytes);
+        self.singles.set_limit(self.memory_bytes());
+        let free_bytes = self.free_bytes();
         if self.has_ended || free_bytes == 0 {
             return;
         }
@@ -195,13 +211,18 @@ impl<'a> Tail<'a> {
         if let Some(index) = self.scan.next_batch() {
             self.ask_batch(index, batch_bytes);
         }
-        let (ledger, fence) = (self.keys.ledger, Some(self.keys.master));
-        while let Some(entry) = self.scan.next_to_ask(free_bytes - batch_bytes) {
-            for index in self.striping.write_set(entry) {
-                let op = Op::Read { ledger, entry: Some(entry), fence };
-                self.sources[index].send(op, true, &self.singles, self.tag(entry, index));
-            }
+        for index in self.scan.take_dropped() {
+            self.ask_single(self.scan.head(), index);
         }
+        while let Some(entry) = self.scan.next_to_ask(free_bytes - batch_bytes) {
+            self.striping.write_set(entry).for_each(|index| self.ask_single(entry, index));
+        }
+    }
+
+    fn ask_single(&self, entry: EntryId, index: usize) {
+        let (ledger, fence) = (self.keys.ledger, Some(self.keys.master));
+        let op = Op::Read { ledger, entry: Some(entry), fence };
+        self.sources[index].send(op, true, &self.singles, self.tag(entry, index));
     }
 
     fn ask_batch(&self, index: usize, bytes: usize) {
@@ -268,10 +289,10 @@ impl<'a> Tail<'a> {
     }
 
     fn write_back(&mut self) -> Result<()> {
-        let (now, machine) = (Instant::now(), &mut self.replication.machine);
-        machine.extend_to(self.scan.head(), now);
-        machine.forgive_failing(true, now);
-        self.held.drop_below(machine.oldest_needed());
+        let now = Instant::now();
+        self.replication.machine.extend_to(self.scan.head(), now);
+        self.replication.forgive_failing(true, now);
+        self.held.drop_below(self.replication.machine.oldest_needed());
         let (ledger, striping) = (self.keys.ledger, self.striping);
         self.replication.act(now, |shipment| self.held.ship(ledger, striping, shipment))
     }

@@ -44,6 +44,8 @@ pub(super) enum Verdict {
 struct Answers {
     copy: Option<Recovered>,
     faults: Vec<(usize, Fault)>,
+    /// Places whose answer found no room. They have said nothing yet.
+    dropped: Vec<usize>,
 }
 
 #[derive(Debug)]
@@ -65,6 +67,8 @@ pub(super) struct Scan {
     has_batched: bool,
     /// What the replies about the last entry found took together.
     entry_bytes: usize,
+    /// Of the copies in `asked`.
+    copy_bytes: usize,
 }
 
 impl Scan {
@@ -82,6 +86,7 @@ impl Scan {
             singles: 0,
             has_batched: false,
             entry_bytes: 0,
+            copy_bytes: 0,
         }
     }
 
@@ -131,7 +136,9 @@ impl Scan {
                 self.asked.push_back(Answers::default());
                 self.window = FIRST_WINDOW;
             }
-            self.asked[offset].copy = Some(copy);
+            self.copy_bytes += copy.body.len();
+            let earlier = self.asked[offset].copy.replace(copy);
+            self.copy_bytes -= earlier.map_or(0, |earlier| earlier.body.len());
             self.source = Some(index);
         }
     }
@@ -148,6 +155,7 @@ impl Scan {
         if answers.copy.is_none() {
             match answer() {
                 Ok(copy) => {
+                    self.copy_bytes += copy.body.len();
                     answers.copy = Some(copy);
                     self.window = (self.window + 1).min(self.batch_size);
                     (self.source, self.singles) = (Some(index), self.singles + 1);
@@ -157,12 +165,30 @@ impl Scan {
         }
     }
 
+    /// Whether an answer about `entry` may be kept. Later entries' copies never crowd out the head.
+    pub(super) fn has_room(&self, entry: EntryId, free_bytes: usize) -> bool {
+        free_bytes > if entry == self.head { 0 } else { self.copy_bytes }
+    }
+
+    /// The answer of place `index` found no room.
+    pub(super) fn record_dropped(&mut self, entry: EntryId, index: usize) {
+        if let Some(offset) = entry.checked_sub(self.head) {
+            self.asked[offset as usize].dropped.push(index);
+        }
+    }
+
+    /// The places to ask again for the head entry.
+    pub(super) fn take_dropped(&mut self) -> Vec<usize> {
+        self.asked.front_mut().map(|head| std::mem::take(&mut head.dropped)).unwrap_or_default()
+    }
+
     /// The verdict on the head entry, if there is one yet. Only `Found` moves on to the next.
     pub(super) fn next_verdict(&mut self) -> Option<Verdict> {
         let answers = self.asked.front_mut()?;
         if let Some(copy) = answers.copy.take() {
             self.asked.pop_front();
             self.head += 1;
+            self.copy_bytes -= copy.body.len();
             self.entry_bytes = copy.body.len() * self.striping.write;
             return Some(Verdict::Found(copy));
         }

@@ -130,3 +130,19 @@ fn a_batch_size_of_one_reads_one_entry_at_a_time() {
     assert_eq!((scan.next_to_ask(usize::MAX), scan.next_to_ask(usize::MAX)), (Some(100), None));
     assert_eq!(scan.next_batch(), None);
 }
+
+#[test]
+fn an_answer_without_room_decides_nothing_and_is_asked_for_again_in_its_turn() {
+    let mut scan = scan_from_10(2, 2);
+    scan.record(11, 0, || Ok(copy(100)));
+    assert_eq!([10, 11].map(|entry| scan.has_room(entry, 100)), [true, false]);
+    scan.record_dropped(10, 0);
+    scan.record(10, 1, || Err(TIMED_OUT));
+    assert_eq!(scan.next_verdict(), None);
+    assert_eq!((scan.take_dropped(), scan.take_dropped()), (vec![0], vec![]));
+    scan.record(10, 0, || Ok(copy(1)));
+    for bytes in [1, 100] {
+        assert_eq!(scan.next_verdict(), Some(Verdict::Found(copy(bytes))));
+    }
+    assert!(scan.has_room(13, 1));
+}

@@ -133,6 +133,11 @@ impl Replication {
     /// bookie that is up shows no other sign of such holes.
     pub(crate) async fn queue_repair(mut self) {
         (0..self.ensemble.len()).for_each(|index| self.give_up_copies(index));
+        self.mark_given_up().await;
+    }
+
+    /// Marks the ledger as under-replicated, if any copies have been given up so far.
+    pub(crate) async fn mark_given_up(self) {
         if self.short.is_empty() {
             return;
         }

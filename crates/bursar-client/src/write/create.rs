@@ -80,6 +80,9 @@ impl CreateLedger {
     /// Uses this id, up to `i64::MAX`, instead of a generated one. If it is taken, creation fails
     /// with [`Error::LedgerExists`]. Never use a deleted ledger's id: bookies may still hold its
     /// entries and its fence.
+    ///
+    /// A creation that is cancelled, or loses the metadata store midway, may leave the ledger there,
+    /// open and empty. Trying the same id again then gives [`Error::LedgerExists`].
     pub fn id(mut self, id: LedgerId) -> Self {
         self.id = Some(id);
         self

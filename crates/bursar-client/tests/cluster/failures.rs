@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use bursar_client::{AppendError, BookieId, Client, Error, LedgerId, LedgerState};
+use bursar_client::{AppendError, BookieId, Client, Error, LedgerState};
 use bursar_local::Cluster;
 use bursar_protocol::Op;
 
@@ -104,12 +104,6 @@ async fn with_delayed_changes_the_ensemble_stays_until_the_quorum_is_lost() {
     assert_eq!(last.first_entry, 200);
     assert!(!last.ensemble.contains(&ensemble[0]) && !last.ensemble.contains(&ensemble[1]));
     assert_holds(&client.open(ledger.id).await.unwrap(), 300).await;
-}
-
-/// The bookies that a ledger's under-replication record names, by number.
-async fn marked_missing(cluster: &Cluster, ledger: LedgerId) -> Option<Vec<usize>> {
-    let record = metadata(cluster).await.underreplicated(ledger).await.unwrap()?;
-    Some(record.value.missing.iter().map(|bookie| number(cluster, bookie)).collect())
 }
 
 #[tokio::test]

@@ -1,7 +1,13 @@
-use bursar_client::{Error, ErrorKind, LedgerState};
+use std::time::Duration;
+
+use bursar_client::{Client, Error, ErrorKind, LedgerState};
+use bursar_metadata::backend::memory::MemoryStore;
+use bursar_metadata::{BookieAddress, Metadata};
+use bursar_runtime::Env;
 use futures::{StreamExt, TryStreamExt};
 
 use crate::support::*;
+use crate::tailing::confirm;
 
 #[tokio::test]
 async fn ranges_are_honoured_and_checked() {
@@ -111,5 +117,60 @@ async fn a_deleted_ledger_is_missing() {
     for existed in [true, false] {
         assert_eq!(client.delete(ledger).await, Ok(existed));
         assert_eq!(client.open(ledger).await.unwrap_err(), Error::NoSuchLedger { ledger });
+    }
+}
+
+#[tokio::test]
+async fn an_open_ledger_whose_last_entry_is_bad_everywhere_still_opens() {
+    let (cluster, client) = start(2).await;
+    let ledger = client.create().quorum(2, 2, 2).await.unwrap().id();
+    let bookies = [0, 1].map(|bookie| Direct::new(&cluster, bookie));
+    for bookie in &bookies {
+        bookie.add(ledger, 0..10, Some(9)).await;
+    }
+    assert_holds(&client.open(ledger).await.unwrap(), 0).await;
+    for bookie in &bookies {
+        confirm(bookie, ledger, 7).await;
+    }
+    assert_holds(&client.open(ledger).await.unwrap(), 8).await;
+}
+
+#[tokio::test]
+async fn a_missing_entry_is_neither_damage_nor_the_end_while_the_metadata_is_out_of_reach() {
+    let (cluster, plain) = start(1).await;
+    // The bookie takes entries only for a ledger that its own store has.
+    let ledger = plain.create().quorum(1, 1, 1).await.unwrap().id();
+    let (env, (bookie, port)) = (Env::system(), cluster.bookies().next().unwrap());
+    let backend = MemoryStore::new(&env).backend();
+    let store = Metadata::open(backend.clone(), &env).await.unwrap();
+    store.init_cluster().await.unwrap();
+    let address = BookieAddress { host: "127.0.0.1".to_owned(), port };
+    let session = store.session().await.unwrap();
+    store.register_bookie(session, bookie, &address, false, &[]).await.unwrap();
+    let client =
+        Client::builder().request_timeout(Duration::from_secs(1 << 24)).with_metadata(store, env);
+    client.create().id(ledger).quorum(1, 1, 1).await.unwrap();
+    let direct = Direct::new(&cluster, 0);
+    direct.add(ledger, 0..1, None).await;
+    confirm(&direct, ledger, 1).await;
+    let reader = client.open(ledger).await.unwrap();
+
+    backend.set_disconnected(true);
+    let (mut confirmed, mut unconfirmed) = (reader.read(1..2), reader.read_unconfirmed(2..));
+    let reads = futures::future::join(confirmed.try_next(), unconfirmed.try_next());
+    let hurry = async {
+        loop {
+            tokio::time::pause();
+            tokio::time::advance(Duration::from_secs(1)).await;
+            tokio::time::resume();
+        }
+    };
+    let (confirmed, unconfirmed) = tokio::select! {
+        biased;
+        outcomes = reads => outcomes,
+        never = hurry => never,
+    };
+    for outcome in [confirmed, unconfirmed] {
+        assert!(matches!(outcome, Err(Error::Unreachable { .. })), "{outcome:?}");
     }
 }

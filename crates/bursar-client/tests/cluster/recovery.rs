@@ -25,10 +25,11 @@ async fn a_fenced_writer_gets_nothing_more_acknowledged() {
 
 #[tokio::test]
 async fn a_writer_that_lost_nothing_to_recovery_still_closes() {
-    let (_cluster, client) = start(3).await;
+    let (cluster, client) = start(3).await;
     let writer = client.create().await.unwrap();
     append(&writer, 0..10).await;
     let recovered = client.open(writer.id()).recover().await.unwrap().metadata();
+    assert_eq!(marked_missing(&cluster, writer.id()).await, None);
     assert_eq!(writer.close().await, Ok(recovered));
 }
 
@@ -60,7 +61,7 @@ async fn rival_recoveries_agree_and_keep_all_that_a_live_writer_had_acknowledged
 }
 
 #[tokio::test]
-async fn a_long_unconfirmed_tail_is_copied_to_an_ack_quorum() {
+async fn a_long_unconfirmed_tail_is_copied_to_an_ack_quorum_and_the_rest_marked_for_repair() {
     let (mut cluster, client) = start(3).await;
     let id = client.create().await.unwrap().id();
     Direct::new(&cluster, 0).add(id, 0..5000, None).await;
@@ -68,6 +69,7 @@ async fn a_long_unconfirmed_tail_is_copied_to_an_ack_quorum() {
     // With the third bookie away, only the first can say where the ledger ends.
     let reader = client.open(id).recover().await.unwrap();
     assert_eq!(reader.metadata().state, closed_with(5000));
+    assert_eq!(marked_missing(&cluster, id).await, Some(vec![2]));
     cluster.kill(0).await;
     assert_holds(&reader, 5000).await;
 }

@@ -136,3 +136,9 @@ impl Direct {
         }
     }
 }
+
+/// The bookies that a ledger's under-replication record names, by number.
+pub async fn marked_missing(cluster: &Cluster, ledger: LedgerId) -> Option<Vec<usize>> {
+    let record = metadata(cluster).await.underreplicated(ledger).await.unwrap()?;
+    Some(record.value.missing.iter().map(|bookie| number(cluster, bookie)).collect())
+}
