@@ -9,6 +9,7 @@ mod full_disk;
 mod java_client;
 mod membership;
 mod mixed;
+mod placement;
 mod tailing;
 mod writing;
 mod zookeeper;

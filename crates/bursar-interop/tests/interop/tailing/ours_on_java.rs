@@ -4,8 +4,9 @@ use std::ops::Range;
 use std::time::Duration;
 
 use bursar_client::{Client, DigestType, Entries, Error, Reader, Tail, Writer};
-use bursar_interop::{Cluster, Kind, Log, Protocol, Quorum, store_unconfirmed};
-use bursar_protocol::Op;
+use bursar_interop::{Bookie, Cluster, Kind, Log, Protocol, Quorum, store_unconfirmed};
+use bursar_metadata::{ConnectOptions, LedgerMetadata, LedgerState, Metadata};
+use bursar_protocol::{Digester, EntryHeader, MasterKey, Op, Status};
 use bursar_runtime::Env;
 use bursar_transport::{Connection, Options, Version};
 use futures::{StreamExt, TryStreamExt};
@@ -287,4 +288,69 @@ async fn a_bookie_before_batch_reads_is_read_and_tailed_without_upsetting_its_wr
     assert_eq!(writer.close().await.unwrap().fragments.len(), 1);
     let reader = open(&connect(&cluster).await, ledger).await;
     assert_same(&payloads(reader.read(..)).await.unwrap(), &written);
+}
+
+/// Changes a ledger's metadata behind its readers' backs.
+async fn edit_metadata(cluster: &Cluster, id: u64, edit: impl FnOnce(&mut LedgerMetadata)) {
+    let options = ConnectOptions::default();
+    let store = Metadata::connect(&cluster.uri(), options, &Env::system()).await.unwrap();
+    let mut ledger = store.ledger_up_to_date(id).await.unwrap().unwrap();
+    edit(&mut ledger.value);
+    store.update_ledger(&ledger.value, ledger.version).await.unwrap();
+    store.close().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_reader_keeps_reading_when_every_bookie_of_its_ledger_is_replaced() {
+    let (mut cluster, client, _logs) = java_bookies().await;
+    let writer = create_on(&cluster, &client, 1).await;
+    let (id, written) = (writer.id(), entries::small(writer.id(), 20));
+    append(&writer, &written).await;
+    writer.close().await.unwrap();
+    let reader = open(&client, id).await;
+    assert_same(&payloads(reader.read(..)).await.unwrap(), &written);
+
+    store_unconfirmed(&cluster.bookies[2..], id, PASSWORD, &written).await;
+    let heir = cluster.bookies[2].id().parse().unwrap();
+    edit_metadata(&cluster, id, |ledger| ledger.fragments[0].ensemble = vec![heir]).await;
+    cluster.bookies[1].stop();
+    let read = payloads(reader.read(..)).await;
+    start_again(&mut cluster, 1);
+    assert_same(&read.unwrap(), &written);
+}
+
+async fn store_with_bad_digests(bookie: &Bookie, ledger: u64, written: &[Vec<u8>], bad: &[u64]) {
+    let options = Options { request_timeout: PATIENCE, ..Options::default() };
+    let port = bookie.address().port();
+    let bookie = Connection::new(&Env::system(), "127.0.0.1", port, Version::V2, options);
+    let digester = Digester::new(DigestType::Crc32c, PASSWORD.as_bytes());
+    let key = MasterKey::from_password(PASSWORD.as_bytes());
+    for (entry, payload) in (0..).zip(written) {
+        let (header, mut body) =
+            (EntryHeader { ledger, entry, lac: None, ledger_bytes: 0 }, vec![]);
+        digester.write_entry(&header, payload, &mut body);
+        *body.last_mut().unwrap() ^= u8::from(bad.contains(&entry));
+        let add =
+            Op::Add { ledger, entry, key, body: &body, recovery: false, deferred_sync: false };
+        assert_eq!(bookie.call(add, false).await.unwrap().response().status, Status::Ok);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn bad_digests_are_read_around_also_in_mid_batch_until_every_copy_has_one() {
+    let (cluster, client, _logs) = java_bookies().await;
+    let ledger = create(&client, 3, 3, 3).await.id();
+    let written = entries::small(ledger, 12);
+    // Whichever bookie is asked first has a bad copy inside the first batch.
+    for (bookie, bad) in cluster.bookies.iter().zip([[3, 5, 10], [3, 7, 10], [5, 7, 10]]) {
+        store_with_bad_digests(bookie, ledger, &written, &bad).await;
+    }
+    let length = written.iter().map(|payload| payload.len() as u64).sum();
+    let closed = LedgerState::Closed { last_entry: Some(11), length };
+    edit_metadata(&cluster, ledger, |ledger| ledger.state = closed).await;
+
+    let reader = open(&client, ledger).await;
+    assert_same(&payloads(reader.read(..10)).await.unwrap(), &written[..10]);
+    let outcome = payloads(reader.read(..)).await;
+    assert!(matches!(outcome, Err(Error::Damaged { entry: 10, .. })), "{outcome:?}");
 }
