@@ -42,7 +42,7 @@ pub(crate) struct Sizes {
     pub read_ahead_bytes: usize,
     pub reading_bytes: usize,
     pub index_block_bytes: usize,
-    /// For each of the catalog's unwritten rows and its cache.
+    /// The catalog's unwritten rows and its cache.
     pub catalog_bytes: usize,
 }
 
@@ -56,13 +56,13 @@ impl Sizes {
         Self {
             segment_bytes,
             batch_bytes: (share(2) / journals).min(segment_bytes / 4).min(16 << 20),
-            segment_index_bytes: (share(1) / journals).min(64 << 20),
+            segment_index_bytes: (share(2) / journals).min(64 << 20),
             loaded_ledgers: share(2) / journals / 256,
-            tail_bytes: share(24),
-            read_ahead_bytes: share(7),
+            tail_bytes: share(22),
+            read_ahead_bytes: share(6),
             reading_bytes: share(4),
             index_block_bytes: share(1),
-            catalog_bytes: share(1),
+            catalog_bytes: share(4),
         }
     }
 }

@@ -97,7 +97,8 @@ impl Recent {
         let mut sealed = self.segments.values().filter(|segment| segment.file.is_none()).count();
         // Oldest first, so that a newer fact is never forgotten before an older one.
         self.segments.retain(|_, segment| {
-            let stays = segment.file.is_some() || sealed <= SEALED_KEPT;
+            let stays =
+                segment.file.is_some() || sealed <= SEALED_KEPT && !segment.chunks.is_empty();
             if !stays {
                 sealed -= 1;
                 self.cached_bytes -= segment.chunks.iter().map(|chunk| chunk.weight).sum::<usize>();

@@ -21,6 +21,7 @@ use crate::index::SegmentIndex;
 use crate::journal::Journal;
 use crate::journal::supply::{JournalFile, Supply};
 use crate::manifest::Manifest;
+use crate::read::pace::Pace;
 use crate::read::windows::Windows;
 use crate::recent::Recent;
 use crate::sealed::Sealed;
@@ -80,6 +81,7 @@ pub(crate) async fn recover(
         catalog,
         catalog_dir: config.catalog_dir,
         windows: Windows::new(sizes.read_ahead_bytes),
+        pace: Pace::new(space.journals_share_a_volume()),
         watchers: Default::default(),
         manifest: Watched::new(manifest),
         saved_manifest: Default::default(),

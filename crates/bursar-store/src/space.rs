@@ -119,6 +119,13 @@ impl Space {
         self.dirs[a].volume == self.dirs[b].volume
     }
 
+    /// Whether any journal is on a ledger directory's file system.
+    pub fn journals_share_a_volume(&self) -> bool {
+        let shares =
+            |journal| self.dirs(Role::Ledgers).any(|(dir, _)| self.same_volume(journal, dir));
+        self.dirs(Role::Journal).any(|(journal, _)| shares(journal))
+    }
+
     pub fn is_usable(&self, dir: usize) -> bool {
         self.dirs[dir].state.read(|state| state.failure.is_none() && !state.retiring)
     }

@@ -52,7 +52,16 @@ enum Command {
     Bench(bench::Args),
 }
 
+/// The allocator would keep freed memory for seconds, which under load measured as much again as
+/// the memory cap. Its huge pages, which did the like, are turned off by a cargo feature.
+#[expect(unsafe_code, reason = "the allocator's options are a C interface")]
+fn return_freed_memory_promptly() {
+    // SAFETY: it only stores a number, and no other thread exists yet.
+    unsafe { mimalloc::sys::mi_option_set(mimalloc::sys::mi_option_purge_delay, 25) }
+}
+
 fn main() -> ExitCode {
+    return_freed_memory_promptly();
     let command = match Command::try_parse() {
         Ok(command) => command,
         Err(usage) => {

@@ -85,11 +85,11 @@ impl Catalog {
             segments: rows::segments(&*table).await?,
             retirements: 0,
             unwritten: Unwritten::default(),
-            cache: Cache::with(memory_bytes as u64, ByExtents, hasher, Default::default()),
+            cache: Cache::with(memory_bytes as u64 / 4, ByExtents, hasher, Default::default()),
             drops: Vec::new(),
         };
         let (state, editing) = (Mutex::new(state), Default::default());
-        Ok(Self { table, unwritten_limit_bytes: memory_bytes, state, editing })
+        Ok(Self { table, unwritten_limit_bytes: memory_bytes / 4 * 3, state, editing })
     }
 
     pub fn id(&self) -> u64 {

@@ -240,6 +240,9 @@ impl Writer {
         shared.watchers.wake(batch.groups.iter().map(|group| group.ledger));
         let blocks = batch.lay_out(offset);
         self.current.append(&blocks, shared).await?;
+        if blocks.len() < SMALL_BATCH_BYTES {
+            shared.pace.note_small_batch();
+        }
         self.current.batches += 1;
         self.current.unproven = true;
 

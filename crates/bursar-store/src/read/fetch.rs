@@ -18,7 +18,7 @@ use crate::store::Shared;
 
 /// A window is read by up to this many threads.
 const MAX_JOBS: usize = 8;
-const MAX_SPAN_BYTES: u32 = 512 << 10;
+const MAX_SPAN_BYTES: u32 = 256 << 10;
 const ENTRY_OVERHEAD_BYTES: usize = size_of::<(EntryId, Bytes)>();
 
 /// Copies of a ledger's entries, each with the index of its file.
@@ -184,9 +184,14 @@ impl Shared {
             }
             false => _memory,
         };
-        let jobs = spans.len().div_ceil(4).max(weight / MAX_SPAN_BYTES as usize).min(MAX_JOBS);
-        let jobs = spans.chunks(spans.len().div_ceil(jobs));
-        let jobs = jobs.map(|spans| self.run_read(read_spans(ledger, spans.to_vec())));
+        let gives_way = self.pace.applies_to(weight);
+        let jobs = weight.div_ceil(MAX_SPAN_BYTES as usize);
+        let jobs = if gives_way { jobs } else { jobs.max(spans.len() / 4).min(MAX_JOBS) };
+        let job_bytes = weight / jobs;
+        let jobs = spans.chunks(spans.len().div_ceil(jobs)).map(|spans| async move {
+            let read = self.run_read(read_spans(ledger, spans.to_vec()));
+            if gives_way { self.pace.give_way(job_bytes, read).await } else { read.await }
+        });
         let mut entries: Vec<_> = join_all(jobs).await.into_iter().flatten().collect();
         entries.dedup_by_key(|(entry, _)| *entry);
         if entries.first().is_none_or(|(entry, _)| exact && *entry != first) {

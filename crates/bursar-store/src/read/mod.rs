@@ -2,6 +2,7 @@
 
 mod fetch;
 mod listing;
+pub(crate) mod pace;
 pub(crate) mod windows;
 
 use std::sync::Arc;
