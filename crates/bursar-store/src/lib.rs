@@ -19,6 +19,7 @@ mod health;
 mod index;
 mod journal;
 mod manifest;
+mod pace;
 mod read;
 mod recent;
 mod recovery;

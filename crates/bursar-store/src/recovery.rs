@@ -21,7 +21,7 @@ use crate::index::SegmentIndex;
 use crate::journal::Journal;
 use crate::journal::supply::{JournalFile, Supply};
 use crate::manifest::Manifest;
-use crate::read::pace::Pace;
+use crate::pace::Pace;
 use crate::read::windows::Windows;
 use crate::recent::Recent;
 use crate::sealed::Sealed;

@@ -17,7 +17,7 @@ use crate::facts::{Facts, Flaw, MAX_EXPLICIT_LAC_BYTES};
 use crate::format::SegmentName;
 use crate::journal::{Appender, Journal, Loaded, NotStaged, Ticket};
 use crate::manifest::{Manifest, Marks};
-use crate::read::pace::Pace;
+use crate::pace::Pace;
 use crate::read::windows::Windows;
 use crate::recent::Recent;
 use crate::sealed::Sealed;

@@ -59,7 +59,7 @@ impl JournalFile {
 struct Stock {
     /// All in the home directory.
     spares: Vec<(PathBuf, Arc<dyn File>)>,
-    small_batches: bool,
+    season: bool,
 }
 
 /// Every `async` method blocks.
@@ -87,9 +87,14 @@ impl Supply {
         JournalFile { name, dir: self.home, file, seasoned: false, supply: self.clone(), _place }
     }
 
-    /// Says whether syncs are small enough for seasoned files to be worth writing twice.
-    pub fn set_small_batches(&self, small: bool) {
-        self.stock.lock().small_batches = small;
+    /// Says whether the next file is worth writing twice, and there is time for it.
+    pub fn set_season(&self, season: bool) {
+        self.stock.lock().season = season;
+    }
+
+    /// Whether no second segment is waiting to be sealed.
+    pub fn is_keeping_up(&self) -> bool {
+        self.places.available_permits() >= MAX_SEGMENTS - 3
     }
 
     /// A journal's first file. On a full disk it is left to grow as it is written.
@@ -101,7 +106,7 @@ impl Supply {
         let has_room = shared.space.make_room(self.home, file_bytes(shared), Claim::Ordinary).await;
         let path = shared.space.path(self.home).join(name.file_name());
         let len = if has_room { file_bytes(shared) } else { BLOCK_BYTES as u64 };
-        let file = create(shared, &path, len, false).await.at(&path)?;
+        let file = create(shared, &path, len, || false).await.at(&path)?;
         let dir = shared.space.path(self.home);
         shared.disk.sync_dir(dir).await.at(dir)?;
         enrol(shared, name).await?;
@@ -147,13 +152,13 @@ impl Supply {
             let path = space.path(dir).join(name.file_name());
             let (spare, season) = {
                 let mut stock = self.stock.lock();
-                (stock.spares.pop_if(|_| dir == self.home), stock.small_batches)
+                (stock.spares.pop_if(|_| dir == self.home), stock.season)
             };
             let seasoned = season || spare.is_some();
             let file = match spare {
                 Some((spare, file)) => shared.disk.rename(&spare, &path).await.map(|()| file),
                 None if space.make_room(dir, file_bytes(shared), Claim::Ordinary).await => {
-                    create(shared, &path, file_bytes(shared), season).await
+                    create(shared, &path, file_bytes(shared), || self.stock.lock().season).await
                 }
                 None => continue,
             };
@@ -187,14 +192,23 @@ fn file_bytes(shared: &Shared) -> u64 {
     (shared.sizes.segment_bytes + shared.sizes.batch_bytes).next_multiple_of(BLOCK_BYTES) as u64
 }
 
-async fn create(shared: &Shared, path: &Path, len: u64, season: bool) -> io::Result<Arc<dyn File>> {
+/// Fills the file with zeros for as long as `season` holds.
+async fn create(
+    shared: &Shared,
+    path: &Path,
+    len: u64,
+    season: impl Fn() -> bool,
+) -> io::Result<Arc<dyn File>> {
     let file = shared.disk.create(path).await?;
     file.reserve(len).await?;
-    if season {
-        let zeros = Blocks::zeroed(ZEROING_BYTES);
-        for at in (0..len).step_by(ZEROING_BYTES) {
-            file.write_at(at, &zeros[..ZEROING_BYTES.min((len - at) as usize)]).await?;
-        }
+    let zeros = Blocks::zeroed(ZEROING_BYTES);
+    let mut at = 0;
+    while at < len && season() {
+        shared
+            .pace
+            .write(&*file, at, &zeros[..ZEROING_BYTES.min((len - at) as usize)], &season)
+            .await?;
+        at += ZEROING_BYTES as u64;
     }
     file.sync().await?;
     Ok(file)

@@ -190,10 +190,13 @@ impl Writer {
             let is_time =
                 needed || self.fill(0, 0) >= 0.125 || self.current.batches >= SAMPLE_BATCHES;
             if is_time && !std::mem::replace(&mut self.next_is_ordered, true) {
-                self.current.file.supply.set_small_batches(self.current.has_small_batches());
+                self.current.file.supply.set_season(self.current.has_small_batches());
                 let _ = self.channels.orders.send(());
             }
             if self.next.is_none() {
+                if needed || self.fill(0, 0) >= 0.75 {
+                    self.current.file.supply.set_season(false);
+                }
                 let ready = &mut self.channels.ready;
                 self.next = if needed { ready.recv().await } else { ready.try_recv().ok() };
             }

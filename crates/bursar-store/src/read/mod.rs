@@ -2,7 +2,6 @@
 
 mod fetch;
 mod listing;
-pub(crate) mod pace;
 pub(crate) mod windows;
 
 use std::sync::Arc;
@@ -144,7 +143,11 @@ impl Store {
         gather.take(window.entries_from(gather.next).iter().cloned());
         let is_moving = gather.next > window.entries[0].0 + 1 || window.entries.len() == 1;
         if is_moving && window.has_sequel.swap(false, Ordering::Relaxed) {
-            self.read_ahead(ledger, window.last() + 1, self.window_bytes(4 * window.weight));
+            let bytes = (4 * window.weight).min(self.0.windows.room()).max(FIRST_WINDOW_BYTES);
+            self.read_ahead(ledger, window.last() + 1, self.window_bytes(bytes));
+        }
+        if gather.next > window.last() {
+            self.0.windows.finish(ledger, window);
         }
     }
 

@@ -2,7 +2,7 @@
 //!
 //! It only ever says that an entry is there. A miss proves nothing.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -11,6 +11,8 @@ use bursar_runtime::HashMap;
 use bytes::Bytes;
 use futures::future::{BoxFuture, FutureExt, Shared, WeakShared};
 use parking_lot::Mutex;
+
+use super::FIRST_WINDOW_BYTES;
 
 pub(crate) struct Window {
     /// Ascending, and never empty.
@@ -45,12 +47,21 @@ pub(crate) struct Windows {
     state: Mutex<State>,
 }
 
+/// The order of eviction: windows that were read to their end, then the oldest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    is_unread: bool,
+    age: u64,
+}
+
 #[derive(Default)]
 struct State {
-    by_first: BTreeMap<Key, Arc<Window>>,
-    /// Oldest first. A window that was replaced or forgotten is still counted until its turn.
-    order: VecDeque<(Key, usize)>,
+    by_first: BTreeMap<Key, (Arc<Window>, Rank)>,
+    by_rank: BTreeMap<Rank, Key>,
+    inserted: u64,
     bytes: usize,
+    /// Those of large windows that nobody has finished. Small ones are mostly random reads'.
+    unread_bytes: usize,
     /// Windows being read ahead. Each is driven by a task of its own.
     coming: HashMap<Key, WeakShared<Fetch>>,
     /// Counts dropped ledgers, so that a window read before a drop is not cached after it.
@@ -64,7 +75,7 @@ impl Windows {
 
     pub fn covering(&self, ledger: LedgerId, entry: EntryId) -> Option<Arc<Window>> {
         let state = self.state.lock();
-        let (_, window) = state.by_first.range((ledger, 0)..=(ledger, entry)).next_back()?;
+        let (_, (window, _)) = state.by_first.range((ledger, 0)..=(ledger, entry)).next_back()?;
         (entry <= window.last()).then(|| window.clone())
     }
 
@@ -77,22 +88,37 @@ impl Windows {
         if state.epoch != epoch {
             return;
         }
-        let key = (ledger, window.entries[0].0);
-        state.by_first.insert(key, window.clone());
-        state.order.push_back((key, window.weight));
-        state.bytes += window.weight;
+        state.inserted += 1;
+        let rank = Rank { is_unread: true, age: state.inserted };
+        state.put((ledger, window.entries[0].0), window.clone(), rank);
         while state.bytes > self.limit_bytes
-            && let Some((key, weight)) = state.order.pop_front()
+            && let Some((_, &key)) = state.by_rank.first_key_value()
         {
-            state.by_first.remove(&key);
-            state.bytes -= weight;
+            state.remove(key);
         }
+    }
+
+    /// A reader has come to the window's end.
+    pub fn finish(&self, ledger: LedgerId, window: &Window) {
+        let (mut state, key) = (self.state.lock(), (ledger, window.entries[0].0));
+        if let Some((window, rank)) = state.remove(key) {
+            state.put(key, window, Rank { is_unread: false, ..rank });
+        }
+    }
+
+    /// How large a window may be without pushing out others before they are read.
+    pub fn room(&self) -> usize {
+        let state = self.state.lock();
+        self.limit_bytes.saturating_sub(state.unread_bytes) / (4 + 2 * state.coming.len())
     }
 
     pub fn forget(&self, ledger: LedgerId) {
         let mut state = self.state.lock();
         state.epoch += 1;
-        state.by_first.extract_if((ledger, 0)..=(ledger, EntryId::MAX), |_, _| true).for_each(drop);
+        let windows = state.by_first.range((ledger, 0)..=(ledger, EntryId::MAX));
+        for key in Vec::from_iter(windows.map(|(key, _)| *key)) {
+            state.remove(key);
+        }
     }
 
     /// Lets readers wait for `fetch` instead of repeating it, until `arrived`.
@@ -109,4 +135,26 @@ impl Windows {
     pub fn coming(&self, key: Key) -> Option<Shared<Fetch>> {
         self.state.lock().coming.get(&key)?.upgrade()
     }
+}
+
+impl State {
+    fn put(&mut self, key: Key, window: Arc<Window>, rank: Rank) {
+        self.remove(key);
+        self.bytes += window.weight;
+        self.unread_bytes += unread_bytes(&window, rank);
+        self.by_rank.insert(rank, key);
+        self.by_first.insert(key, (window, rank));
+    }
+
+    fn remove(&mut self, key: Key) -> Option<(Arc<Window>, Rank)> {
+        let (window, rank) = self.by_first.remove(&key)?;
+        self.by_rank.remove(&rank);
+        self.bytes -= window.weight;
+        self.unread_bytes -= unread_bytes(&window, rank);
+        Some((window, rank))
+    }
+}
+
+fn unread_bytes(window: &Window, rank: Rank) -> usize {
+    if rank.is_unread && window.weight > 2 * FIRST_WINDOW_BYTES { window.weight } else { 0 }
 }

@@ -217,13 +217,13 @@ impl Compactor<'_> {
                     }
                 }
             }
-            output.flush().await?;
+            output.flush(self.shared, || false).await?;
             if self.must_yield() {
                 sleep(began.elapsed() * GENTLE_REST).await;
             }
         }
         ledgers.for_each(|(&ledger, facts)| output.begin_ledger(ledger, facts));
-        output.finish(victims.to_vec()).await.map(Some)
+        output.finish(self.shared, victims.to_vec()).await.map(Some)
     }
 
     /// Whether adds have arrived since the last look, and there is room to wait for them.

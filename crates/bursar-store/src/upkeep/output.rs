@@ -52,16 +52,21 @@ impl Output {
         self.piece.len() >= PIECE_BYTES
     }
 
-    pub async fn flush(&mut self) -> io::Result<()> {
+    /// See [`Pace::write`](crate::pace::Pace::write) for `can_wait`.
+    pub async fn flush(&mut self, shared: &Shared, can_wait: impl Fn() -> bool) -> io::Result<()> {
         batch::finish(&mut self.piece, self.name, self.len, self.len);
-        self.file.write_at(self.len.into(), &self.piece).await?;
+        shared.pace.write(&*self.file, self.len.into(), &self.piece, can_wait).await?;
         self.len += self.piece.len() as u32;
         self.piece.resize(batch::HEADER_BYTES);
         Ok(())
     }
 
-    pub async fn finish(mut self, replaces: Vec<SegmentId>) -> io::Result<Summary> {
-        self.flush().await?;
+    pub async fn finish(
+        mut self,
+        shared: &Shared,
+        replaces: Vec<SegmentId>,
+    ) -> io::Result<Summary> {
+        self.flush(shared, || false).await?;
         append_footer(&*self.file, self.name, self.len, self.footer, replaces).await
     }
 }

@@ -11,7 +11,6 @@ use super::output::{Output, append_footer};
 use super::unless_full;
 use crate::disk::BLOCK_BYTES;
 use crate::error::{At, DiskError};
-use crate::format::SegmentName;
 use crate::format::footer::{self, Summary};
 use crate::index::{Part, SegmentIndex, Slot};
 use crate::journal::supply::JournalFile;
@@ -97,7 +96,7 @@ async fn try_seal(
         }
         if space.make_room(dir, entry_bytes + 2 * footer_bytes, Claim::Ordinary).await {
             let source = Source::load(shared, closed).await.at(&closed.file.path(shared))?;
-            let written = copy_sorted(shared, dir, name, &source, parts).await;
+            let written = copy_sorted(shared, dir, &closed.file, &source, parts).await;
             if let Some(summary) = shared.install(dir, name, written).await? {
                 return Ok(Some((summary, false)));
             }
@@ -133,22 +132,22 @@ async fn move_as_it_is(
 async fn copy_sorted(
     shared: &Shared,
     dir: usize,
-    name: SegmentName,
+    file: &JournalFile,
     source: &Source,
     parts: &Parts<'_>,
 ) -> io::Result<Summary> {
-    let mut output = Output::create(shared, dir, name).await?;
+    let mut output = Output::create(shared, dir, file.name).await?;
     for &(ledger, part) in parts {
         output.begin_ledger(ledger, &part.facts);
         let mut chunk = 0;
         for slot in &part.slots {
             if output.wants_flush() {
-                output.flush().await?;
+                output.flush(shared, || file.supply.is_keeping_up()).await?;
             }
             output.push(slot.entry, source.record(slot, &mut chunk));
         }
     }
-    output.finish(Vec::new()).await
+    output.finish(shared, Vec::new()).await
 }
 
 /// A whole segment in memory: what the tail cache still had, and the rest from disk.
