@@ -57,9 +57,12 @@ pub fn assert_java_fenced(writer: &JavaLedger<'_>) {
     assert_is_fenced_error(&late.error.unwrap());
 }
 
-/// The Java writer closes its handle on the first "fenced" reply. If that came from a slow
-/// replica of an acknowledged entry, later adds are told "closed".
+/// The Java writer closes its handle on the first "fenced" reply, and later adds are told "closed".
+/// If that reply came from a slow replica of an acknowledged entry, it may instead try to replace
+/// that bookie, and find no spare.
 #[track_caller]
 pub fn assert_is_fenced_error(JavaError(error): &JavaError) {
-    assert!(error == "BKLedgerFencedException" || error == "BKLedgerClosedException", "{error}");
+    let expected =
+        ["BKLedgerFencedException", "BKLedgerClosedException", "BKNotEnoughBookiesException"];
+    assert!(expected.contains(&error.as_str()), "{error}");
 }

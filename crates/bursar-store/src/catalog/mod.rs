@@ -100,6 +100,11 @@ impl Catalog {
         self.state.lock().segments.clone()
     }
 
+    /// About what the sealed segments take on disk.
+    pub fn total_bytes(&self) -> u64 {
+        self.state.lock().segments.values().map(|usage| usage.total).sum()
+    }
+
     /// Rises when segments are retired, which outdates holdings read before.
     pub fn retirements(&self) -> u64 {
         self.state.lock().retirements

@@ -59,10 +59,7 @@ impl Compactor<'_> {
     async fn step(&mut self) -> Result<bool, DiskError> {
         let shared = self.shared;
         let segments = shared.catalog.segments();
-        let sealed_bytes: u64 = segments.values().map(|usage| usage.total).sum();
-        let unsealed_bytes = shared.recent.read().unsealed_bytes();
-        shared.space.replenish(sealed_bytes + unsealed_bytes).await;
-        shared.space.measure().await;
+        shared.tend_space().await;
         shared.journals.iter().for_each(Journal::nudge);
         shared.save_manifest().await?;
         if !shared.catalog.has_drops() && self.choose(&segments).is_empty() {

@@ -14,6 +14,13 @@ use crate::format::SegmentId;
 use crate::store::Shared;
 
 impl Shared {
+    /// Fits the reserves to what is stored, and decides whether the store is full. Blocks.
+    async fn tend_space(&self) {
+        let unsealed_bytes = self.recent.read().unsealed_bytes();
+        self.space.replenish(self.catalog.total_bytes() + unsealed_bytes).await;
+        self.space.measure().await;
+    }
+
     /// Writes the catalog's changes, drops included. Blocks.
     pub async fn checkpoint(&self, catalog: &mut Editor<'_>) -> Result<(), DiskError> {
         catalog.take_drops();

@@ -81,7 +81,8 @@ async fn try_seal(
     let entry_bytes: u64 = slots.map(|slot| u64::from(slot.len)).sum();
     let entries = parts.iter().map(|(_, part)| part.slots.len()).sum();
     let footer_bytes = footer::max_bytes(parts.len(), entries);
-    space.measure().await;
+    // First, so that no segment gets there ahead of the reserve that compacting it would need.
+    shared.tend_space().await;
     for (dir, _chosen) in space.by_free_space(Role::Ledgers).await {
         // On a full disk, even a segment that reads badly is not worth room for a second copy.
         let may_move = space.same_volume(closed.file.dir, dir)
