@@ -9,7 +9,7 @@ use crate::verdicts::Verdicts;
 
 const ENTRIES: u64 = 2_000_000;
 /// The allowance that docs/storage.md states.
-const JOURNAL_BOUND_MIB: f64 = 896.0;
+const JOURNAL_BOUND_MIB: f64 = 640.0;
 const SAMPLING: Duration = Duration::from_millis(10);
 
 pub fn measure(rig: &mut Rig, verdicts: &mut Verdicts) {
