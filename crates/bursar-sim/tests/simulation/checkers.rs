@@ -73,6 +73,8 @@ fn garbage_that_is_never_freed_is_noticed() {
     let verdict = verdict(async |cluster, writer| {
         let [bookie, _] = ensemble(cluster, writer.id()).await;
         bookie.start().await;
+        settle().await;
+        assert!(bookie.drive().files().iter().any(|path| Layout::is_sealed(path)));
         bookie.link().set_changes_stalled(true);
         cluster.audit_collection().await;
     });
