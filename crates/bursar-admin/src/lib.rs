@@ -1,0 +1,1 @@
+//! Each of an operator's tasks as one typed function.

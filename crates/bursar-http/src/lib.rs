@@ -1,0 +1,1 @@
+//! A bookie's admin routes, metrics and status page.

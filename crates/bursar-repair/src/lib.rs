@@ -1,0 +1,1 @@
+//! Restores and moves ledgers' copies: auditor, workers, drain and rebalance.

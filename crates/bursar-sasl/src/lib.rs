@@ -1,0 +1,1 @@
+//! Kerberos and DIGEST-MD5 authentication, set up from JAAS files.

@@ -1,0 +1,1 @@
+//! Keys, trust and certificates for both ends of a TLS connection.
