@@ -4,6 +4,7 @@
 //! and hands the replies of each socket read to their [`Mailbox`] together. Every request gets
 //! exactly one outcome, in bounded time. A [`Pool`] keeps the connections to each bookie.
 
+pub mod auth;
 mod calls;
 mod connection;
 mod frame;
