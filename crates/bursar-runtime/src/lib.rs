@@ -4,6 +4,7 @@
 //! time is `tokio::time`, which the simulator pauses and advances itself.
 
 mod env;
+pub mod metrics;
 mod system;
 mod task;
 mod watched;
