@@ -12,9 +12,10 @@ use crate::budget::Budget;
 use crate::identity::directories::{self, Locks};
 use crate::registration::Registration;
 use crate::service::Service;
+use crate::upkeep::forced::ForcedCollection;
 use crate::upkeep::orders::Orders;
 use crate::upkeep::{Upkeep, collector, mender, surplus};
-use crate::{BookieConfig, StartError, acceptor, control, identity};
+use crate::{BookieConfig, Monitor, StartError, acceptor, control, identity};
 
 /// How long a stop waits for each of the metadata store, the clients and the disks.
 const GOODBYE: Duration = Duration::from_secs(2);
@@ -23,6 +24,7 @@ const GOODBYE: Duration = Duration::from_secs(2);
 pub struct Bookie {
     id: BookieId,
     port: u16,
+    config: Arc<BookieConfig>,
     metadata: Metadata,
     service: Arc<Service>,
     registered: Arc<Watched<bool>>,
@@ -81,10 +83,11 @@ impl Bookie {
             registered: registered.clone(),
         };
         let (admission, admitting) = Admission::new(metadata.clone(), identity.floor);
+        let forced = Arc::<ForcedCollection>::default();
         let mut helpers = vec![
             env.spawn(admitting),
             env.spawn(orders.run()),
-            env.spawn(collector::run(upkeep.clone(), config.collection_interval)),
+            env.spawn(collector::run(upkeep.clone(), config.collection_interval, forced.clone())),
             env.spawn(mender::run(upkeep.clone())),
         ];
         helpers.extend(
@@ -97,10 +100,12 @@ impl Bookie {
             budget: Budget::new(config.memory_bytes),
             env: env.clone(),
             disk,
-            ledger_dirs: config.ledger_dirs,
+            ledger_dirs: config.ledger_dirs.clone(),
             max_frame_bytes: config.max_frame_bytes,
             read_only,
             stopping: Watched::new(false),
+            metrics: Arc::default(),
+            forced_collection: forced,
         });
         Ok(Self {
             acceptor: env.spawn(acceptor::run(service.clone(), listener, max_connections)),
@@ -108,6 +113,7 @@ impl Bookie {
             helpers,
             id,
             port,
+            config: Arc::new(config),
             metadata,
             service,
             registered,
@@ -124,6 +130,18 @@ impl Bookie {
     /// The port that it listens on.
     pub fn port(&self) -> u16 {
         self.port
+    }
+
+    /// A handle for its metrics and its state.
+    pub fn monitor(&self) -> Monitor {
+        Monitor {
+            id: self.id.clone(),
+            config: self.config.clone(),
+            metadata: self.metadata.clone(),
+            metrics: self.service.metrics.clone(),
+            registered: self.registered.clone(),
+            service: Arc::downgrade(&self.service),
+        }
     }
 
     /// Waits until clients can find it.

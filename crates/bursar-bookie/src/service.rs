@@ -13,6 +13,8 @@ use bytes::Bytes;
 
 use crate::admission::Admission;
 use crate::budget::Budget;
+use crate::metrics::Metrics;
+use crate::upkeep::forced::ForcedCollection;
 
 /// What a batch read's reply has before its entries, length prefix included.
 const BATCH_HEADER_BYTES: usize = 36;
@@ -28,6 +30,8 @@ pub(crate) struct Service {
     pub max_frame_bytes: usize,
     pub read_only: Arc<Watched<bool>>,
     pub stopping: Watched<bool>,
+    pub metrics: Arc<Metrics>,
+    pub forced_collection: Arc<ForcedCollection>,
 }
 
 /// What was found for a request. A field that its reply lacks is ignored.

@@ -14,7 +14,7 @@ use crate::address::AddressBook;
 use crate::health::Health;
 use crate::memory::Memory;
 use crate::placement::{Placement, Placer};
-use crate::{Error, Result};
+use crate::{Error, Metrics, Result};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -49,6 +49,7 @@ pub(crate) struct Cluster {
     pub(crate) memory: Memory,
     pub(crate) health: Health,
     pub(crate) placer: Placer,
+    pub(crate) metrics: Metrics,
     tasks: Mutex<Tasks>,
 }
 
@@ -67,6 +68,7 @@ impl Cluster {
             memory: Memory::new(settings.memory_bytes),
             health: Health::default(),
             placer: Placer::new(&metadata),
+            metrics: Metrics::default(),
             tasks: Mutex::default(),
             env,
             settings,

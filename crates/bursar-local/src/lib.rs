@@ -23,6 +23,7 @@ mod cluster;
 mod directory;
 mod error;
 mod member;
+mod monitors;
 
 pub use builder::Builder;
 pub use cluster::Cluster;

@@ -48,7 +48,7 @@ impl Segment {
 pub(crate) struct Recent {
     segments: BTreeMap<SegmentId, Segment>,
     limit_bytes: usize,
-    cached_bytes: usize,
+    pub cached_bytes: usize,
     lent_bytes: usize,
 }
 
@@ -73,8 +73,12 @@ impl Recent {
     }
 
     pub fn unsealed_bytes(&self) -> u64 {
-        let unsealed = self.segments.values().filter(|segment| segment.file.is_some());
-        unsealed.map(|segment| u64::from(segment.len)).sum()
+        self.unsealed_lengths().map(|(_, len)| u64::from(len)).sum()
+    }
+
+    pub fn unsealed_lengths(&self) -> impl Iterator<Item = (SegmentId, u32)> {
+        let unsealed = self.segments.iter().filter(|(_, segment)| segment.file.is_some());
+        unsealed.map(|(id, segment)| (*id, segment.len))
     }
 
     pub fn index(&self, id: SegmentId) -> Arc<SegmentIndex> {

@@ -26,6 +26,7 @@ use crate::read::windows::Windows;
 use crate::recent::Recent;
 use crate::sealed::Sealed;
 use crate::space::{Role, Space};
+use crate::stats::Stats;
 use crate::store::{READ_THREADS, Shared};
 use crate::upkeep::sealer::Closed;
 use crate::upkeep::unless_full;
@@ -83,6 +84,8 @@ pub(crate) async fn recover(
         windows: Windows::new(sizes.read_ahead_bytes),
         pace: Pace::new(space.journals_share_a_volume()),
         watchers: Default::default(),
+        stats: Stats::new(firsts.len()),
+        compaction: Default::default(),
         manifest: Watched::new(manifest),
         saved_manifest: Default::default(),
         rot: Default::default(),

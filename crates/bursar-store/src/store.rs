@@ -22,6 +22,8 @@ use crate::read::windows::Windows;
 use crate::recent::Recent;
 use crate::sealed::Sealed;
 use crate::space::Space;
+use crate::stats::Stats;
+use crate::upkeep::compaction::Compaction;
 use crate::watchers::Watchers;
 
 /// Disk reads in flight.
@@ -40,6 +42,8 @@ pub(crate) struct Shared {
     pub pace: Pace,
     pub watchers: Watchers,
     pub space: Space,
+    pub stats: Stats,
+    pub compaction: Compaction,
     pub manifest: Watched<Manifest>,
     pub saved_manifest: tokio::sync::Mutex<Manifest>,
     pub rot: Watched<BTreeSet<(LedgerId, EntryId)>>,
@@ -270,6 +274,7 @@ impl Store {
         let dropped = appender.staging().drop_ledger(loaded);
         // Under the journal's lock, so that no add finds the fence gone and the mark not raised.
         let note = |facts: &Facts| {
+            self.0.stats.dropped_ledgers.add(1);
             self.0.manifest.update(|manifest| manifest.marks.note(loaded.ledger, facts))
         };
         dropped.inspect(note).is_some()

@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use bursar_protocol::{FRAME_PREFIX_BYTES, Response, Status, frame_len};
 use bursar_store::{Store, Ticket};
 
+use super::meter::Meter;
 use crate::budget::{Allowance, Budget};
 
 const BASE_BYTES: usize = 8 << 10;
@@ -16,8 +17,8 @@ const FULL_BYTES: usize = 1 << 20;
 
 pub(super) struct Acks {
     encoded: Vec<u8>,
-    /// What each stretch of `encoded` waits for, and its length.
-    stretches: VecDeque<(Option<Ticket>, usize)>,
+    /// What each stretch of `encoded` waits for, its length, and how many replies it has.
+    stretches: VecDeque<(Option<Ticket>, usize, u64)>,
     allowance: Allowance,
 }
 
@@ -33,8 +34,10 @@ impl Acks {
         response.encode(&mut self.encoded);
         let len = self.encoded.len() - start;
         match self.stretches.back_mut() {
-            Some((last, stretch)) if *last == after => *stretch += len,
-            _ => self.stretches.push_back((after, len)),
+            Some((last, bytes, adds)) if *last == after => {
+                (*bytes, *adds) = (*bytes + len, *adds + 1)
+            }
+            _ => self.stretches.push_back((after, len, 1)),
         }
     }
 
@@ -51,9 +54,9 @@ impl Acks {
     }
 
     /// Moves the replies that are due to `out`.
-    pub fn release(&mut self, store: &Store, out: &mut Vec<u8>) {
+    pub fn release(&mut self, store: &Store, out: &mut Vec<u8>, meter: &mut Meter) {
         let mut released = 0;
-        while let Some(&(after, len)) = self.stretches.front()
+        while let Some(&(after, len, adds)) = self.stretches.front()
             && let Some(outcome) = after.map_or(Some(Ok(())), |ticket| store.outcome(ticket))
         {
             let replies = &self.encoded[released..released + len];
@@ -61,6 +64,7 @@ impl Acks {
                 Ok(()) => out.extend_from_slice(replies),
                 Err(status) => restate(replies, status, out),
             }
+            meter.adds_released(adds, after.is_some() && outcome.is_ok());
             released += len;
             self.stretches.pop_front();
         }

@@ -8,6 +8,7 @@ use std::collections::hash_map::Entry;
 use bursar_protocol::LedgerId;
 use bursar_runtime::HashMap;
 use bytes::Bytes;
+use tokio::time::Instant;
 
 use crate::budget::{Allowance, Budget};
 
@@ -23,7 +24,8 @@ pub(super) enum Lane {
 }
 
 pub(super) struct Lanes {
-    frames: HashMap<Lane, VecDeque<Bytes>>,
+    /// Each with when it came off the socket.
+    frames: HashMap<Lane, VecDeque<(Bytes, Instant)>>,
     bytes: usize,
     allowance: Allowance,
 }
@@ -44,22 +46,22 @@ impl Lanes {
     }
 
     /// True if this opens the lane, which the caller must then get served.
-    pub fn park(&mut self, lane: Lane, frame: &[u8]) -> bool {
+    pub fn park(&mut self, lane: Lane, frame: &[u8], arrived: Instant) -> bool {
         let entry = self.frames.entry(lane);
         let opens = matches!(entry, Entry::Vacant(_));
-        entry.or_default().push_back(Bytes::copy_from_slice(frame));
+        entry.or_default().push_back((Bytes::copy_from_slice(frame), arrived));
         self.bytes += frame.len() + FRAME_OVERHEAD_BYTES + usize::from(opens) * LANE_OVERHEAD_BYTES;
         opens
     }
 
-    pub fn front(&self, lane: Lane) -> Option<Bytes> {
+    pub fn front(&self, lane: Lane) -> Option<(Bytes, Instant)> {
         self.frames.get(&lane)?.front().cloned()
     }
 
     pub fn pop(&mut self, lane: Lane) {
         let frames = self.frames.get_mut(&lane).expect("the lane is open");
         self.bytes -=
-            frames.pop_front().expect("open lanes are not empty").len() + FRAME_OVERHEAD_BYTES;
+            frames.pop_front().expect("open lanes are not empty").0.len() + FRAME_OVERHEAD_BYTES;
         if frames.is_empty() {
             self.frames.remove(&lane);
             self.bytes -= LANE_OVERHEAD_BYTES;

@@ -6,6 +6,7 @@
 mod acks;
 mod inbox;
 mod lanes;
+mod meter;
 mod outbox;
 mod requests;
 

@@ -12,9 +12,11 @@ use bursar_store::{Appender, Entry, NotStaged, Ticket};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
+use tokio::time::Instant;
 
 use super::acks::Acks;
 use super::lanes::{Lane, Lanes};
+use super::meter::Meter;
 use super::outbox::Outbox;
 use crate::admission::Verdict;
 use crate::service::{Found, Service, respond};
@@ -45,6 +47,7 @@ struct Add<'a> {
     id: EntryId,
     key: MasterKey,
     recovery: bool,
+    body_bytes: usize,
     entry: Result<Entry<'a>, Status>,
 }
 
@@ -60,7 +63,16 @@ impl<'a> Add<'a> {
                 .filter(|entry| entry.ids() == (ledger, id))
                 .ok_or(Status::BadRequest),
         };
-        Some(Self { frame, wire: request.wire, ledger, id, key, recovery, entry })
+        Some(Self {
+            frame,
+            wire: request.wire,
+            ledger,
+            id,
+            key,
+            recovery,
+            body_bytes: body.len(),
+            entry,
+        })
     }
 
     #[inline]
@@ -89,6 +101,7 @@ pub(super) struct Requests {
     runnable: VecDeque<Lane>,
     performing: usize,
     found: Found,
+    meter: Meter,
 }
 
 impl Requests {
@@ -102,6 +115,7 @@ impl Requests {
             runnable: VecDeque::new(),
             performing: 0,
             found: Found::default(),
+            meter: Meter::new(service.metrics.clone()),
             service,
         }
     }
@@ -117,6 +131,7 @@ impl Requests {
     /// Handles whole frames in `bytes` for as long as there is room, and returns their length.
     pub fn receive(&mut self, bytes: &[u8]) -> Result<usize, DecodeError> {
         let (mut adds, read_only) = (Vec::new(), self.service.is_read_only());
+        self.meter.arrived = Instant::now();
         let mut rest = bytes;
         let mut has_room = true;
         while has_room
@@ -154,7 +169,7 @@ impl Requests {
                     continue;
                 }
                 if self.lanes.has(lane) || !self.try_stage(add, &mut appender, Ok(None)) {
-                    self.lanes.park(lane, add.frame);
+                    self.lanes.park(lane, add.frame, self.meter.arrived);
                 }
             }
             self.full_batch = self.full_batch.or(appender.fullness());
@@ -184,6 +199,7 @@ impl Requests {
             }
         };
         add.answer(outcome, &mut self.acks);
+        self.meter.add_held(outcome.map_or(0, |_| add.body_bytes));
         true
     }
 
@@ -204,7 +220,7 @@ impl Requests {
         let service = self.service.clone();
         let read_only = service.is_read_only();
         let mut appender = service.store.appender(ledger);
-        while let Some(frame) = self.lanes.front(Lane::Adds(ledger)) {
+        while let Some(frame) = self.front(Lane::Adds(ledger)) {
             let add = Add::new(&frame, &decoded(&frame), read_only).expect("it is an add");
             if !self.try_stage(&add, &mut appender, gate) {
                 break;
@@ -247,9 +263,16 @@ impl Requests {
     }
 
     fn park(&mut self, lane: Lane, frame: &[u8]) {
-        if self.lanes.park(lane, frame) {
+        if self.lanes.park(lane, frame, self.meter.arrived) {
             self.runnable.push_back(lane);
         }
+    }
+
+    /// Takes a lane's first request in hand.
+    fn front(&mut self, lane: Lane) -> Option<Bytes> {
+        let frame;
+        (frame, self.meter.arrived) = self.lanes.front(lane)?;
+        Some(frame)
     }
 
     /// Polls are in no lane while they wait: only version 3 has them, and its replies are matched
@@ -287,22 +310,25 @@ impl Requests {
         };
         let (limit, found) = (self.service.limit(&request.op), &mut self.found);
         found.lac = self.service.store.read_cached(ledger, first, limit, &mut found.entries);
-        (!found.entries.is_empty()).then(|| answer(&mut self.outbox, request, Status::Ok, found))
+        let count = |entries: &[Bytes]| self.meter.replied(request, Status::Ok, entries, true);
+        (!found.entries.is_empty())
+            .then(|| answer(&mut self.outbox, request, Status::Ok, found, count))
     }
 
     /// Does all that can be done without waiting.
     pub fn advance(&mut self) {
-        self.acks.release(&self.service.store, &mut self.outbox.bytes);
+        self.acks.release(&self.service.store, &mut self.outbox.bytes, &mut self.meter);
         while self.performing < MAX_PERFORMING
             && self.outbox.takes_entries()
             && let Some(lane) = self.runnable.pop_front()
         {
             self.serve(lane);
         }
+        self.meter.publish(self.performing, self.full_batch.is_some(), !self.runnable.is_empty());
     }
 
     fn serve(&mut self, lane: Lane) {
-        while let Some(frame) = self.lanes.front(lane) {
+        while let Some(frame) = self.front(lane) {
             match self.answer_from_memory(&decoded(&frame)) {
                 Some(true) => self.lanes.pop(lane),
                 Some(false) => return self.runnable.push_back(lane),
@@ -324,9 +350,12 @@ impl Requests {
             Woken::Gate(ledger, gate) => self.release_adds(ledger, gate),
             Woken::Performed(lane, status, mut found) => {
                 self.performing -= 1;
-                let frame = self.lanes.front(lane).expect("it stays first until answered");
+                let frame = self.front(lane).expect("it stays first until answered");
+                let request = decoded(&frame);
+                let count =
+                    |entries: &[Bytes]| self.meter.replied(&request, status, entries, false);
                 // Entries are not held for a peer that is not reading: the request is repeated.
-                if answer(&mut self.outbox, &decoded(&frame), status, &mut found) {
+                if answer(&mut self.outbox, &request, status, &mut found, count) {
                     self.lanes.pop(lane);
                 }
                 if self.lanes.has(lane) {
@@ -341,7 +370,13 @@ impl Requests {
 
 /// Replies with as many of the entries as there is room for, unless that is none. Either way it
 /// lets go of them.
-fn answer(outbox: &mut Outbox, request: &Request<'_>, status: Status, found: &mut Found) -> bool {
+fn answer(
+    outbox: &mut Outbox,
+    request: &Request<'_>,
+    status: Status,
+    found: &mut Found,
+    count: impl FnOnce(&[Bytes]),
+) -> bool {
     let framed = |entry: &Bytes| FRAME_PREFIX_BYTES + entry.len();
     let mut bytes: usize = found.entries.iter().map(framed).sum();
     let room = found.entries.first().map_or(Some(0), |first| outbox.room(framed(first), bytes));
@@ -350,6 +385,7 @@ fn answer(outbox: &mut Outbox, request: &Request<'_>, status: Status, found: &mu
             bytes -= found.entries.pop().as_ref().map_or(0, framed);
         }
         respond(request, status, found, &mut outbox.bytes);
+        count(&found.entries);
     }
     found.entries.clear();
     room.is_some()

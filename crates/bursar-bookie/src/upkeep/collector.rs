@@ -2,12 +2,14 @@
 //! read of that id, in the cluster that holds this bookie's cookie.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bursar_protocol::LedgerId;
 use futures::{StreamExt, TryStreamExt};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
+use super::forced::ForcedCollection;
 use super::{Result, Upkeep};
 
 const MIN_REST: Duration = Duration::from_secs(10);
@@ -16,10 +18,10 @@ const REST_FACTOR: u32 = 10;
 /// Few enough that none is evicted from memory before it is dropped.
 const LEDGERS_PER_CHECK: usize = 500;
 
-pub(crate) async fn run(upkeep: Upkeep, max_rest: Duration) {
+pub(crate) async fn run(upkeep: Upkeep, max_rest: Duration, forced: Arc<ForcedCollection>) {
     let mut rest = MIN_REST;
     loop {
-        sleep(rest.min(max_rest)).await;
+        forced.rest(&upkeep.store, rest.min(max_rest)).await;
         let began = Instant::now();
         let dropping = collect(&upkeep).await.unwrap_or_else(|error| {
             tracing::warn!(%error, "deleted ledgers were not collected");

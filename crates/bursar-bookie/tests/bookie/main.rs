@@ -1,6 +1,7 @@
 //! One bookie on a real disk and real sockets, spoken to frame by frame.
 
 mod identity;
+mod metrics;
 mod pressure;
 mod requests;
 mod rig;

@@ -165,5 +165,6 @@ forward! { Client:
     wait bookie_info(bookie: &BookieId) -> Result<BookieInfo>;
     wait entries_on(bookie: &BookieId, ledger: LedgerId) -> Result<EntryList>;
     now memory_in_use() -> usize;
+    now metrics() -> &crate::Metrics;
     wait close() -> ();
 }

@@ -10,6 +10,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::time::Instant;
 
+use super::meter::Meter;
 use super::plan::{Ask, Attempt, BATCH_BYTES, ReadPlan, Run};
 use super::{Entry, Reader};
 use crate::alarm::Alarm;
@@ -44,6 +45,7 @@ pub(super) struct Fetcher {
     /// Since when the caller has waited for the current attempt at the next entries.
     waiting_since: Option<Instant>,
     alarm: Alarm,
+    meter: Meter,
 }
 
 /// The sound entries at the start of a reply.
@@ -69,6 +71,7 @@ impl Fetcher {
             asked_this_turn_bytes: 0,
             waiting_since: None,
             alarm: Alarm::new(),
+            meter: Meter::default(),
         }
     }
 
@@ -85,12 +88,15 @@ impl Fetcher {
             }
             if let Some(run) = self.plan.next_run() {
                 self.waiting_since = None;
+                self.meter.end_wait(&self.reader.0.cluster.metrics, run.is_ok());
                 return Poll::Ready(run.map(Some));
             }
             if self.mailbox.poll_receive(context, &mut self.deliveries).is_ready() {
                 self.take_in_deliveries();
             } else {
+                self.meter.begin_wait();
                 ready!(self.poll_overdue(context));
+                self.reader.0.cluster.metrics.speculative_reads.add(1);
                 self.plan.speculate();
             }
         }
@@ -177,6 +183,7 @@ impl Fetcher {
         let mut deliveries = std::mem::take(&mut self.deliveries);
         let lac = deliveries.drain(..).map(|delivery| self.take_in(delivery)).max();
         self.reader.learn(lac.flatten());
+        self.meter.publish(&self.reader.0.cluster.metrics);
         self.deliveries = deliveries;
     }
 
@@ -185,6 +192,7 @@ impl Fetcher {
         let (health, (attempt, is_batch)) = (&self.reader.0.cluster.health, self.untag(tag));
         match Fault::check(outcome).and_then(|frame| self.verify(&frame, attempt.first)) {
             Ok(Verified { head, tail, lac }) => {
+                self.meter.tally(tail.iter().chain([&head]));
                 if is_batch {
                     health.note_batch(self.plan.bookie(attempt));
                 }

@@ -2,6 +2,7 @@
 
 mod entries;
 mod fetch;
+mod meter;
 mod plan;
 mod polls;
 mod tail;

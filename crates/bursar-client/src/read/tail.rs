@@ -18,6 +18,7 @@ use futures::stream::{self, BoxStream, Fuse, FusedStream};
 use futures::{Stream, StreamExt};
 use tokio::time::Instant;
 
+use super::meter::Meter;
 use super::polls::{FIRST_PAUSE, MAX_PAUSE, Polls, Question};
 use super::{Entries, Entry, Reader};
 use crate::alarm::Alarm;
@@ -271,6 +272,7 @@ impl Listener {
             }
             self.polls.answered(tag as usize, lac, now);
         }
+        Meter::count(&found, &reader.0.cluster.metrics);
         Ok(found)
     }
 }

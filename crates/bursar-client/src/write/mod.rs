@@ -5,6 +5,7 @@ mod create;
 mod force;
 mod idle_lac;
 mod intake;
+mod meter;
 mod receipt;
 mod task;
 

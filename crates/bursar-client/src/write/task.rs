@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use super::force::Forcer;
 use super::idle_lac::IdleLac;
 use super::intake::{Ending, Handover, Intake};
+use super::meter::Meter;
 use crate::alarm::Alarm;
 use crate::cluster::Cluster;
 use crate::replicate::{Backlog, Replication, Route};
@@ -79,6 +80,7 @@ impl WriterTask {
         let mut backlog = Backlog::new();
         let mut forcer = (self.route == Route::DeferredSync).then(|| Forcer::new(ledger));
         let mut idle_lac = IdleLac::new(striping);
+        let mut meter = Meter::new(cluster.clone(), intake.progress.clone());
         let mut storing = None;
         let mut linger_until = None;
         let mut linger = Alarm::new();
@@ -88,6 +90,7 @@ impl WriterTask {
             let Handover { batches, end, force_below, ending } =
                 intake.hand_over(backlog.batch_start(confirmed));
             let took_entries = !batches.is_empty();
+            meter.advance(end, now);
             backlog.extend(batches, end);
             replication.machine.extend_to(end.entry, now);
             replication.forgive_failing(cluster.memory.is_tight(), now);
@@ -130,6 +133,7 @@ impl WriterTask {
                     // What was confirmed just before a fence still counts.
                     intake.progress.confirm(replication.machine.confirmed());
                     if let Some(fragment) = event? {
+                        cluster.metrics.ensemble_changes.add(1);
                         storing = Some(self.store(fragment));
                     }
                 }

@@ -125,7 +125,7 @@ impl Supply {
             shared.space.check_any(Role::Journal)?;
             let _place = self.places.clone().acquire_owned().await.ok();
             let file = loop {
-                match self.prepare(&shared).await? {
+                match shared.stats.file_creations.time(self.prepare(&shared)).await? {
                     Some(file) => break file,
                     None => tokio::time::sleep(RETRY).await,
                 }

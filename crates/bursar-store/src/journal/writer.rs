@@ -242,7 +242,7 @@ impl Writer {
         // A LAC is true whether or not it is synced here, so pollers need not wait for that.
         shared.watchers.wake(batch.groups.iter().map(|group| group.ledger));
         let blocks = batch.lay_out(offset);
-        self.current.append(&blocks, shared).await?;
+        shared.stats.syncs[self.number].time(self.current.append(&blocks, shared)).await?;
         if blocks.len() < SMALL_BATCH_BYTES {
             shared.pace.note_small_batch();
         }

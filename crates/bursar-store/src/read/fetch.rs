@@ -200,6 +200,7 @@ impl Shared {
         }
         let has_sequel = AtomicBool::new(weight >= bytes);
         let window = Arc::new(Window { entries, lac: holdings.facts.lac, weight, has_sequel });
+        self.stats.read_ahead.record(window.entries.len() as u64, 1);
         self.windows.insert(ledger, &window, epoch);
         Ok(window)
     }

@@ -79,6 +79,10 @@ impl Windows {
         (entry <= window.last()).then(|| window.clone())
     }
 
+    pub fn bytes(&self) -> usize {
+        self.state.lock().bytes
+    }
+
     pub fn epoch(&self) -> u64 {
         self.state.lock().epoch
     }

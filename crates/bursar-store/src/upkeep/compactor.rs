@@ -42,6 +42,7 @@ pub(crate) async fn run(shared: Arc<Shared>) -> Result<(), DiskError> {
             // Lets a stop come between two compactions.
             tokio::task::yield_now().await;
         } else {
+            shared.compaction.note_idle();
             sleep(IDLE).await;
         }
     }
@@ -73,15 +74,16 @@ impl Compactor<'_> {
             shared.catalog.segments()
         };
         let victims = self.choose(&segments);
-        Ok(!victims.is_empty() && self.compact(victims).await?)
+        let compact = self.compact(victims.clone());
+        Ok(!victims.is_empty() && shared.record_compaction(&segments, &victims, compact).await?)
     }
 
     /// The emptiest first, up to one segment's worth of live bytes.
     fn choose(&mut self, segments: &BTreeMap<SegmentId, Usage>) -> Vec<(SegmentId, u64)> {
-        let Shared { space, sealed, .. } = self.shared;
+        let Shared { space, sealed, compaction, .. } = self.shared;
         self.unreadable.retain(|_, until| *until > Instant::now());
         let full = space.full.read(|full| *full);
-        let sparse = if full { SPARSE_WHEN_FULL } else { SPARSE };
+        let sparse = compaction.threshold(if full { SPARSE_WHEN_FULL } else { SPARSE });
         let is_small = |usage: &Usage| usage.total < space.segment_bytes / 8;
         let merges = segments.values().filter(|usage| is_small(usage)).count() >= SMALL_SEGMENTS;
         let broken = sealed.broken();
@@ -89,7 +91,7 @@ impl Compactor<'_> {
         due.retain(|(id, usage)| {
             let is_due = usage.live == 0
                 || (usage.live as f64) < usage.total as f64 * sparse
-                || merges && is_small(usage)
+                || merges && is_small(usage) && sparse >= SPARSE
                 || broken.contains(id)
                 || sealed.dir(**id).is_some_and(|dir| space.is_retiring(dir));
             is_due && !self.unreadable.contains_key(id)

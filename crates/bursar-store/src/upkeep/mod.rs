@@ -1,5 +1,6 @@
 //! The store's background work: sealing, compaction and scrubbing.
 
+pub(crate) mod compaction;
 pub(crate) mod compactor;
 mod output;
 mod records;

@@ -38,7 +38,7 @@ pub(crate) async fn run(
     mut backlog: mpsc::UnboundedReceiver<Closed>,
 ) -> Result<(), DiskError> {
     while let Some(closed) = backlog.recv().await {
-        seal(&shared, closed).await?;
+        shared.stats.seals.time(seal(&shared, closed)).await?;
         if shared.catalog.wants_checkpoint() {
             unless_full(shared.checkpoint(&mut shared.catalog.edit().await).await)?;
         }
