@@ -1,8 +1,11 @@
 //! From a URI to a session.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bursar_runtime::Env;
+use bursar_tls::TlsClient;
+use bursar_transport::auth::ClientAuth;
 
 use crate::uri::Uri;
 use crate::{Metadata, Result, backend};
@@ -18,6 +21,22 @@ pub struct ConnectOptions {
     pub request_timeout: Duration,
     /// Whether to create the cluster, and an SQLite file for it, if there is none: false.
     pub create: bool,
+    /// How to get into ZooKeeper, and whom to let at new nodes: in the clear, and anyone.
+    pub zookeeper: ZooKeeperSecurity,
+}
+
+/// How connections to ZooKeeper, and the nodes made through them, are protected.
+///
+/// A connection that cannot have all of this is never used.
+#[derive(Clone, Debug, Default)]
+pub struct ZooKeeperSecurity {
+    /// Logs in on each connection. `bursar_sasl::SaslClient::for_zookeeper` makes one.
+    pub sasl: Option<Arc<dyn ClientAuth>>,
+    /// Encrypts each connection. The URI must then name the servers' secure ports.
+    pub tls: Option<TlsClient>,
+    /// Whether only this SASL user or certificate may read or change the nodes that it creates, as
+    /// with BookKeeper's `zkEnableSecurity`.
+    pub creator_only: bool,
 }
 
 impl Default for ConnectOptions {
@@ -27,6 +46,7 @@ impl Default for ConnectOptions {
             connect_timeout: Duration::from_secs(5),
             request_timeout: Duration::from_secs(30),
             create: false,
+            zookeeper: ZooKeeperSecurity::default(),
         }
     }
 }

@@ -27,7 +27,7 @@ mod uri;
 
 pub use backend::{Backend, SessionId, Version};
 pub use bookie::{BookieAddress, BookieId};
-pub use connect::ConnectOptions;
+pub use connect::{ConnectOptions, ZooKeeperSecurity};
 pub use cookie::Cookie;
 pub use error::{Error, Result};
 pub use followed::Followed;

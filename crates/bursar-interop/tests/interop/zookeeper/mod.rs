@@ -20,6 +20,7 @@ fn options(session_timeout: Duration) -> ConnectOptions {
         connect_timeout: Duration::from_secs(60),
         request_timeout: Duration::from_secs(60),
         create: true,
+        ..ConnectOptions::default()
     }
 }
 

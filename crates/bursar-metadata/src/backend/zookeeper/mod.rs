@@ -1,5 +1,7 @@
 //! BookKeeper's tree in ZooKeeper.
 
+mod handshake;
+mod relay;
 mod requests;
 mod sessions;
 
@@ -16,9 +18,15 @@ use self::sessions::Sessions;
 use super::{Aspect, Backend, Change, NewKey, Node, SessionId, Version};
 use crate::{ConnectOptions, Error, Result};
 
+const DENIED: &str = "a node's ACL denies access; log in as the cluster's ZooKeeper user, with a \
+                      JAAS Client section or its certificate";
+const NO_CREATOR: &str = "zkEnableSecurity needs an authenticated session; add a JAAS Client \
+                          section, or a certificate that ZooKeeper asks for";
+
 pub(crate) struct ZooKeeperBackend {
     location: String,
     root: Arc<str>,
+    creator_only: bool,
     sessions: Sessions,
     spent: Arc<Spent>,
 }
@@ -32,7 +40,19 @@ impl ZooKeeperBackend {
     ) -> Result<Self> {
         let location = format!("zk://{}{root}", servers.replace(',', ";"));
         let sessions = Sessions::start(&location, servers, options, env).await?;
-        Ok(Self { location, root: root.into(), sessions, spent: Arc::default() })
+        let creator_only = options.zookeeper.creator_only;
+        Ok(Self { location, root: root.into(), creator_only, sessions, spent: Arc::default() })
+    }
+
+    /// As [`Sessions::run`].
+    fn run<T, F, R>(&self, request: R) -> Result<impl Future<Output = Option<T>> + use<T, F, R>>
+    where
+        T: Send + 'static,
+        F: Future<Output = T> + Send + 'static,
+        R: FnOnce(Requests) -> F + Send + 'static,
+    {
+        let (root, creator_only) = (Arc::clone(&self.root), self.creator_only);
+        self.sessions.run(move |client| request(Requests { client, root, creator_only }))
     }
 
     /// Runs `request` in the live session. `lost` makes the error for a reply that never came.
@@ -45,9 +65,7 @@ impl ZooKeeperBackend {
         T: Send + 'static,
         F: Future<Output = Result<T, Failure>> + Send + 'static,
     {
-        let root = Arc::clone(&self.root);
-        let answer = self.sessions.run(|client| request(Requests { client, root }))?;
-        match answer.await {
+        match self.run(request)?.await {
             Some(answer) => answer.map_err(|failure| self.error(failure, lost)),
             None => Err(lost(self.location.clone())),
         }
@@ -62,9 +80,9 @@ impl ZooKeeperBackend {
                 zk::Error::NoNode => Error::NotFound,
                 zk::Error::NodeExists => Error::Exists,
                 zk::Error::BadVersion | zk::Error::NotEmpty => Error::Conflict,
-                zk::Error::NoAuth
-                | zk::Error::AuthFailed
-                | zk::Error::InvalidAcl
+                zk::Error::NoAuth => Error::Store { location, reason: DENIED.to_owned() },
+                zk::Error::InvalidAcl => Error::Store { location, reason: NO_CREATOR.to_owned() },
+                zk::Error::AuthFailed
                 | zk::Error::BadArguments(_)
                 | zk::Error::NoChildrenForEphemerals
                 | zk::Error::QuotaExceeded
@@ -137,16 +155,14 @@ impl Backend for ZooKeeperBackend {
     /// The client sets its watches again when it reconnects. When the session ends they fire, and
     /// their owners set them in the next one.
     async fn watch(&self, key: &str, aspect: Aspect) -> Result<Change> {
-        let (key, root) = (key.to_owned(), Arc::clone(&self.root));
+        let key = key.to_owned();
         let (report, started) = oneshot::channel();
-        let fired = self.sessions.run(async move |client| {
-            match (Requests { client, root }).watch(&key, aspect).await {
-                Ok(watcher) => {
-                    let _ = report.send(Ok(()));
-                    watcher.changed().await;
-                }
-                Err(failure) => drop(report.send(Err(failure))),
+        let fired = self.run(async move |zk| match zk.watch(&key, aspect).await {
+            Ok(watcher) => {
+                let _ = report.send(Ok(()));
+                watcher.changed().await;
             }
+            Err(failure) => drop(report.send(Err(failure))),
         })?;
         let started = started.await.map_err(|_| Error::Unreachable(self.location.clone()))?;
         started.map_err(|failure| self.error(failure, Error::Unreachable))?;

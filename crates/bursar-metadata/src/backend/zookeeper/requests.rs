@@ -37,6 +37,7 @@ pub(super) type Spent = Mutex<Vec<(SessionId, String)>>;
 pub(super) struct Requests {
     pub client: Client,
     pub root: Arc<str>,
+    pub creator_only: bool,
 }
 
 impl Requests {
@@ -46,6 +47,10 @@ impl Requests {
             None if key.is_empty() => self.root.to_string(),
             None => format!("{}/{key}", self.root),
         }
+    }
+
+    fn options(&self, mode: CreateMode) -> CreateOptions<'static> {
+        mode.with_acls(if self.creator_only { Acls::creator_all() } else { Acls::anyone_all() })
     }
 
     pub(super) async fn get(&self, key: &str) -> Result<Option<Node>> {
@@ -74,7 +79,7 @@ impl Requests {
     }
 
     pub(super) async fn create_root(&self) -> Result<()> {
-        Ok(self.client.mkdir(&self.root, &options(CreateMode::Persistent)).await?)
+        Ok(self.client.mkdir(&self.root, &self.options(CreateMode::Persistent)).await?)
     }
 
     pub(super) async fn create(&self, keys: &[NewKey]) -> Result<Version> {
@@ -85,7 +90,7 @@ impl Requests {
             let mut writer = self.client.new_multi_writer();
             for new in keys {
                 let mode = new.owner.map_or(CreateMode::Persistent, |_| CreateMode::Ephemeral);
-                writer.add_create(&self.path(&new.key), &new.value, &options(mode))?;
+                writer.add_create(&self.path(&new.key), &new.value, &self.options(mode))?;
             }
             if found(writer.commit().await.map_err(zk::Error::from))?.is_some() {
                 return Ok(Version(0));
@@ -100,7 +105,7 @@ impl Requests {
     async fn create_directory(&self, key: &str) -> Result<()> {
         let ends = key.match_indices('/').map(|(end, _)| end).chain([key.len()]);
         let paths: Vec<_> = ends.filter(|&end| end > 0).map(|end| self.path(&key[..end])).collect();
-        let options = options(CreateMode::Persistent);
+        let options = self.options(CreateMode::Persistent);
         let created = join_all(paths.iter().map(|path| self.client.create(path, &[], &options)));
         if self.client.check_stat(&self.root).await?.is_none() {
             return Err(Failure::NoRoot);
@@ -130,7 +135,7 @@ impl Requests {
         let session = session_id(&self.client);
         loop {
             let mut writer = self.client.new_multi_writer();
-            writer.add_create(&prefix, &[], &options(CreateMode::EphemeralSequential))?;
+            writer.add_create(&prefix, &[], &self.options(CreateMode::EphemeralSequential))?;
             for (owner, path) in std::mem::take(&mut *spent.lock()) {
                 if owner == session {
                     writer.add_delete(&path, None)?;
@@ -179,10 +184,6 @@ impl Requests {
             }
         }
     }
-}
-
-fn options(mode: CreateMode) -> CreateOptions<'static> {
-    mode.with_acls(Acls::anyone_all())
 }
 
 fn found<T>(answer: Result<T, zk::Error>) -> Result<Option<T>> {

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bursar_runtime::{Env, Task, Watched};
+use bursar_transport::auth::AuthError;
 use futures::StreamExt;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
@@ -19,17 +20,27 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 use zookeeper_client::{self as zk, Client, SessionState, StateWatcher};
 
+use super::relay::Relay;
 use crate::{ConnectOptions, Error, Result, SessionId};
 
 const PAUSE_BETWEEN_CONNECTS: Duration = Duration::from_millis(200);
+/// Longer, since each try may count against an account at the KDC.
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(2);
 /// How long closing waits for the server. After that the session is left to expire.
 const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
+
+const LOGIN_NEEDED: &str = "it serves only authenticated clients; add a JAAS Client section";
 
 type Job = Box<dyn FnOnce(Client) -> BoxFuture<'static, ()> + Send>;
 
 enum Link {
-    Live { session: SessionId, state: StateWatcher, jobs: mpsc::UnboundedSender<Job> },
-    BetweenSessions,
+    Live {
+        session: SessionId,
+        state: StateWatcher,
+        jobs: mpsc::UnboundedSender<Job>,
+    },
+    /// With what spoilt the latest round of all the servers, if that was more than silence.
+    BetweenSessions(Option<AuthError>),
     Closed,
 }
 
@@ -46,28 +57,57 @@ impl Sessions {
         options: &ConnectOptions,
         env: &Env,
     ) -> Result<Self> {
-        let link = Arc::new(Watched::new(Link::BetweenSessions));
+        let security = &options.zookeeper;
+        let relay = if security.sasl.is_some() || security.tls.is_some() {
+            Some(Relay::start(servers, security, env).await.map_err(|error| Error::Store {
+                location: location.to_owned(),
+                reason: format!("its TLS and SASL need a loopback port: {error}"),
+            })?)
+        } else {
+            None
+        };
+        let link = Arc::new(Watched::new(Link::BetweenSessions(None)));
         let keeper = Keeper {
             location: location.to_owned(),
             servers: servers.to_owned(),
+            relay,
             session_timeout: options.session_timeout,
             link: Arc::clone(&link),
         };
         let task = Mutex::new(Some(env.spawn(keeper.run())));
         let sessions = Self { location: location.to_owned(), link, task };
-        let live = sessions.link.wait_for(|link| matches!(link, Link::Live { .. }).then_some(()));
+        let settled = sessions.link.wait_for(|link| match link {
+            Link::Live { .. } => Some(Ok(())),
+            Link::BetweenSessions(Some(AuthError::Refused(_))) => {
+                Some(Err(sessions.obstacle(link)))
+            }
+            Link::BetweenSessions(_) | Link::Closed => None,
+        });
         // Servers are tried in turn, each for 2/5 of a session, and a minority may be silent.
         let minority = servers.matches(',').count() as u32 / 2;
         let patience = options.connect_timeout + options.session_timeout * 2 / 5 * minority;
-        if timeout(patience, live).await.is_err() {
+        let outcome = timeout(patience, settled).await;
+        let outcome =
+            outcome.unwrap_or_else(|_| Err(sessions.link.read(|link| sessions.obstacle(link))));
+        if outcome.is_err() {
             sessions.close().await;
-            return Err(sessions.unreachable());
         }
-        Ok(sessions)
+        outcome.map(|()| sessions)
     }
 
-    fn unreachable(&self) -> Error {
-        Error::Unreachable(self.location.clone())
+    /// Why nothing can be sent over `link`.
+    fn obstacle(&self, link: &Link) -> Error {
+        let location = self.location.clone();
+        match link {
+            Link::BetweenSessions(Some(AuthError::Refused(reason))) => {
+                Error::Store { location, reason: reason.clone() }
+            }
+            Link::BetweenSessions(Some(cause)) => {
+                Error::Unreachable(format!("{location} ({cause})"))
+            }
+            Link::BetweenSessions(None) | Link::Live { .. } => Error::Unreachable(location),
+            Link::Closed => Error::Closed,
+        }
     }
 
     /// Starts `job`, if connected. The answer is `None` if the session ends first, and dropping
@@ -94,10 +134,9 @@ impl Sessions {
         self.link.read(|link| match link {
             // The client would queue a request while disconnected, leaving its outcome in doubt.
             Link::Live { state, jobs, .. } if state.peek_state() == SessionState::SyncConnected => {
-                jobs.send(job).map_err(|_| self.unreachable())
+                jobs.send(job).map_err(|_| self.obstacle(link))
             }
-            Link::Live { .. } | Link::BetweenSessions => Err(self.unreachable()),
-            Link::Closed => Err(Error::Closed),
+            _ => Err(self.obstacle(link)),
         })?;
         Ok(async { answer.await.ok() })
     }
@@ -105,8 +144,7 @@ impl Sessions {
     pub(super) fn live(&self) -> Result<SessionId> {
         self.link.read(|link| match link {
             Link::Live { session, .. } => Ok(*session),
-            Link::BetweenSessions => Err(self.unreachable()),
-            Link::Closed => Err(Error::Closed),
+            _ => Err(self.obstacle(link)),
         })
     }
 
@@ -141,6 +179,8 @@ pub(super) fn session_id(client: &Client) -> SessionId {
 struct Keeper {
     location: String,
     servers: String,
+    /// Stands in for the servers, if they need TLS or SASL.
+    relay: Option<Relay>,
     session_timeout: Duration,
     link: Arc<Watched<Link>>,
 }
@@ -159,7 +199,7 @@ impl Keeper {
                 () = self.serve(client) => {}
                 () = &mut engine => {
                     tracing::warn!("the session with {} has expired; opening another", self.location);
-                    self.publish(Link::BetweenSessions);
+                    self.publish(Link::BetweenSessions(None));
                     continue;
                 }
             }
@@ -203,11 +243,17 @@ impl Keeper {
 
     async fn connect(&self) -> (Client, BoxFuture<'static, ()>) {
         loop {
-            match self.connect_once().await {
+            let trouble = match self.connect_once().await {
                 Ok(connected) => return connected,
-                Err(error) => tracing::debug!("cannot connect to {}: {error}", self.location),
-            }
-            sleep(PAUSE_BETWEEN_CONNECTS).await;
+                Err(zk::Error::AuthFailed) => Some(AuthError::Refused(LOGIN_NEEDED.to_owned())),
+                Err(error) => {
+                    tracing::debug!("cannot connect to {}: {error}", self.location);
+                    self.relay.as_ref().and_then(Relay::take_trouble)
+                }
+            };
+            let is_refusal = matches!(trouble, Some(AuthError::Refused(_)));
+            self.publish(Link::BetweenSessions(trouble));
+            sleep(if is_refusal { PAUSE_AFTER_REFUSAL } else { PAUSE_BETWEEN_CONNECTS }).await;
         }
     }
 
@@ -216,7 +262,10 @@ impl Keeper {
     async fn connect_once(&self) -> Result<(Client, BoxFuture<'static, ()>), zk::Error> {
         let connector =
             Client::connector().with_session_timeout(self.session_timeout).with_fail_eagerly();
-        let mut connecting = pin!(connector.connect(&self.servers));
+        let mut connecting = pin!(match &self.relay {
+            Some(relay) => connector.with_auth("relay", relay.key()).connect(&relay.addresses),
+            None => connector.connect(&self.servers),
+        });
         let catcher = TaskCatcher::default();
         let client = poll_fn(|context| {
             let _scope = spawns_core::enter(&catcher);
