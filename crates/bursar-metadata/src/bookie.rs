@@ -67,7 +67,7 @@ pub struct BookieAddress {
     pub port: u16,
 }
 
-const BOOKIE_PROTOCOL: &str = "bookie-rpc";
+pub(crate) const BOOKIE_PROTOCOL: &str = "bookie-rpc";
 
 /// BookKeeper's `BookieServiceInfo`, the value of a registration.
 #[derive(Message)]
@@ -105,10 +105,9 @@ impl BookieAddress {
     }
 
     /// `None` if the registration names no address, as those of old bookies do not.
-    pub(crate) fn from_service_info(bytes: &[u8]) -> Result<Option<Self>, String> {
+    pub(crate) fn from_service_info(bytes: &[u8], protocol: &str) -> Result<Option<Self>, String> {
         let info = ServiceInfo::decode(bytes).map_err(|error| error.to_string())?;
-        let Some(endpoint) = info.endpoints.iter().find(|end| end.protocol == BOOKIE_PROTOCOL)
-        else {
+        let Some(endpoint) = info.endpoints.iter().find(|end| end.protocol == protocol) else {
             return Ok(None);
         };
         let port = endpoint.port.try_into().map_err(|_| "its port is out of range")?;

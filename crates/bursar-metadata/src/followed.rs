@@ -18,7 +18,7 @@ const PULSAR_BOOKIES: &str = "../bookies";
 /// costs nothing until first used.
 pub struct Followed<T> {
     metadata: Metadata,
-    key: &'static str,
+    keys: &'static [&'static str],
     aspect: Aspect,
     read: fn(&Metadata) -> BoxFuture<'_, Result<T>>,
     cached: Mutex<Option<(Arc<T>, Change)>>,
@@ -27,16 +27,16 @@ pub struct Followed<T> {
 impl<T> Followed<T> {
     pub(crate) fn new(
         metadata: &Metadata,
-        key: &'static str,
+        keys: &'static [&'static str],
         aspect: Aspect,
         read: fn(&Metadata) -> BoxFuture<'_, Result<T>>,
     ) -> Self {
-        Self { metadata: metadata.clone(), key, aspect, read, cached: Mutex::default() }
+        Self { metadata: metadata.clone(), keys, aspect, read, cached: Mutex::default() }
     }
 
     /// The value, short of changes whose news is still on its way.
     pub async fn latest(&self) -> Result<Arc<T>> {
-        let Self { metadata, key, aspect, read, .. } = self;
+        let Self { metadata, keys, aspect, read, .. } = self;
         if metadata.backend.polls_watches() {
             return read(metadata).await.map(Arc::new);
         }
@@ -50,7 +50,7 @@ impl<T> Followed<T> {
             return Ok(Arc::clone(value));
         }
         *cached = None;
-        let change = metadata.retry(|| metadata.backend.watch(key, *aspect)).await?;
+        let change = metadata.any_change(keys, *aspect).await?;
         let value = Arc::new(read(metadata).await?);
         *cached = Some((Arc::clone(&value), change));
         Ok(value)
@@ -59,7 +59,7 @@ impl<T> Followed<T> {
 
 impl<T> fmt::Debug for Followed<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Followed").field(&self.key).finish()
+        f.debug_tuple("Followed").field(&self.keys).finish()
     }
 }
 
@@ -67,7 +67,7 @@ impl Metadata {
     /// Follows the JSON in Pulsar's `bookies` node, which sits beside the cluster's root. It is
     /// empty while there is no such node.
     pub fn follow_pulsar_bookies(&self) -> Followed<Vec<u8>> {
-        Followed::new(self, PULSAR_BOOKIES, Aspect::Value, |metadata| {
+        Followed::new(self, &[PULSAR_BOOKIES], Aspect::Value, |metadata| {
             Box::pin(async {
                 let node = metadata.get_up_to_date(PULSAR_BOOKIES).await?;
                 Ok(node.map(|node| node.value).unwrap_or_default())

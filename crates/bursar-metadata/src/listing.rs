@@ -2,19 +2,26 @@
 
 use bursar_protocol::LedgerId;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryFutureExt, TryStreamExt, future};
+use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt, future};
 
 use crate::backend::child_key;
 use crate::layout::{Layout, Shape, numbered};
-use crate::{Metadata, Result};
+use crate::{LedgerMetadata, Metadata, Result};
 
 /// How many directories of each level are fetched ahead. One holds up to 10,000 names.
 const PREFETCH: usize = 16;
+
+/// How many keys one request reads.
+pub(crate) const KEYS_PER_READ: usize = 1000;
 
 /// A directory's key, and the leading digits of the ids under it.
 type Directory = (String, u64);
 
 pub(crate) type Ids = BoxStream<'static, Result<LedgerId>>;
+
+pub(crate) fn pages(ids: Ids) -> impl Stream<Item = Result<Vec<LedgerId>>> {
+    ids.try_chunks(KEYS_PER_READ).map_err(|error| error.1)
+}
 
 impl Metadata {
     /// Every ledger's id, rising, fetched as the stream is read. Ledgers created or deleted
@@ -29,6 +36,21 @@ impl Metadata {
             Ok(stream::iter(shapes).flatten())
         };
         self.whole_or_failed(ids.try_flatten_stream().boxed())
+    }
+
+    /// Every ledger's metadata, with the guarantees of [`Self::list_ledgers`]. An inner error
+    /// concerns that ledger alone.
+    pub fn scan_ledgers(&self) -> BoxStream<'static, Result<(LedgerId, Result<LedgerMetadata>)>> {
+        let metadata = self.clone();
+        let read = move |ids: Vec<LedgerId>| {
+            let metadata = metadata.clone();
+            async move {
+                let found = metadata.ledgers_up_to_date(&ids).await?;
+                let found = ids.into_iter().zip(found);
+                Ok(stream::iter(found.filter_map(|(id, found)| Some(Ok((id, found.transpose()?))))))
+            }
+        };
+        pages(self.list_ledgers()).and_then(read).try_flatten().boxed()
     }
 
     /// Ends `ids` at its first error, or with one if the cluster has gone.

@@ -4,13 +4,34 @@
 //! leave one behind. A session has at most one such task for a ledger, so a key that the session
 //! owns is that task's.
 
+use std::collections::BTreeMap;
+
 use bursar_protocol::LedgerId;
 use tokio::sync::oneshot;
 
 use crate::backend::{NewKey, Node};
-use crate::text::Printer;
+use crate::listing::KEYS_PER_READ;
+use crate::text::{Fields, Printer};
 use crate::underreplication::record_name;
 use crate::{BookieId, Error, Metadata, Result, SessionId};
+
+const LOCKS: &str = "underreplication/locks";
+
+fn lock_key(ledger: LedgerId) -> String {
+    format!("{LOCKS}/{}", record_name(ledger))
+}
+
+/// The value of a lock, and of an auditor's vote.
+pub(crate) fn signature(holder: &BookieId) -> Vec<u8> {
+    let mut text = Printer::default();
+    text.quoted("bookieId", [holder.as_str()]);
+    text.finish().into_bytes()
+}
+
+/// Who made a [`signature`]. Java's workers give their host name, or nothing.
+pub(crate) fn signer(node: &Node) -> Option<String> {
+    Fields::parse(&node.value).and_then(|fields| fields.string("bookieId")).ok()?
+}
 
 /// The sole right to copy or drop a ledger's replicas. It is lost if the session ends, and
 /// released in the background if dropped.
@@ -54,6 +75,21 @@ impl Metadata {
         self.shared.env.spawn(key.keep(holder.clone(), report)).detach();
         outcome.await.unwrap_or(Err(Error::Closed))
     }
+
+    /// The ledgers that are locked now, each with its holder's name, which may be empty.
+    pub async fn ledger_locks(&self) -> Result<BTreeMap<LedgerId, String>> {
+        let names = self.retry(|| self.backend.children(LOCKS)).await?;
+        let ids: Vec<LedgerId> =
+            names.iter().filter_map(|name| name.strip_prefix("urL")?.parse().ok()).collect();
+        let mut locks = BTreeMap::new();
+        for ids in ids.chunks(KEYS_PER_READ) {
+            let nodes = self.get_all_up_to_date(ids.iter().copied().map(lock_key).collect());
+            for (&id, node) in ids.iter().zip(nodes.await?) {
+                locks.extend(node?.map(|node| (id, signer(&node).unwrap_or_default())));
+            }
+        }
+        Ok(locks)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -92,7 +128,7 @@ impl LockKey {
     }
 
     fn key(&self) -> String {
-        format!("underreplication/locks/{}", record_name(self.ledger))
+        lock_key(self.ledger)
     }
 
     fn is_ours(&self, node: &Node) -> bool {
@@ -104,10 +140,7 @@ impl LockKey {
     }
 
     async fn create(&self, holder: &BookieId) -> Result<()> {
-        let mut text = Printer::default();
-        text.quoted("bookieId", [holder.as_str()]);
-        let value = text.finish().into_bytes();
-        let new = NewKey { key: self.key(), value, owner: Some(self.session) };
+        let new = NewKey { key: self.key(), value: signature(holder), owner: Some(self.session) };
         self.metadata.create_settled(&new, |node| Ok(self.is_ours(node))).await.map(drop)
     }
 

@@ -146,10 +146,14 @@ impl Metadata {
         .boxed()
     }
 
-    async fn any_change(&self, keys: &[String], aspect: Aspect) -> Result<Change> {
+    pub(crate) async fn any_change(
+        &self,
+        keys: &[impl AsRef<str>],
+        aspect: Aspect,
+    ) -> Result<Change> {
         let mut changes = Vec::new();
         for key in keys {
-            changes.push(self.retry(|| self.backend.watch(key, aspect)).await?);
+            changes.push(self.retry(|| self.backend.watch(key.as_ref(), aspect)).await?);
         }
         Ok(Box::pin(async move {
             future::select_all(changes).await;

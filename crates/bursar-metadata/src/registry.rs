@@ -1,8 +1,11 @@
 //! Which bookies are alive, and where they listen.
 
+use std::net::IpAddr;
+
 use futures::stream::BoxStream;
 
 use crate::backend::{Aspect, NewKey, Node, child_key};
+use crate::bookie::BOOKIE_PROTOCOL;
 use crate::{BookieAddress, BookieId, Error, Followed, Metadata, Result, SessionId};
 
 const WRITABLE: &str = "available";
@@ -15,6 +18,13 @@ pub struct Registry {
     pub writable: Vec<BookieId>,
     /// Those that only serve reads.
     pub read_only: Vec<BookieId>,
+}
+
+impl Registry {
+    /// Whether `bookie` is alive, in either mode.
+    pub fn contains(&self, bookie: &BookieId) -> bool {
+        self.writable.binary_search(bookie).is_ok() || self.read_only.binary_search(bookie).is_ok()
+    }
 }
 
 /// A bookie's writable key, then its read-only one.
@@ -97,12 +107,38 @@ impl Metadata {
     /// Where a bookie listens, up to date. Without a registration that says, an id of the form
     /// `host:port` is taken at its word.
     pub async fn bookie_address(&self, bookie: &BookieId) -> Result<BookieAddress> {
-        let [writable, read_only] = self.registrations(&registration_keys(bookie)).await?;
-        let info = writable.or(read_only).map(|node| node.value).unwrap_or_default();
-        BookieAddress::from_service_info(&info)
-            .map_err(|reason| Error::corrupt(format!("the registration of {bookie}"), reason))?
+        self.endpoint(bookie, BOOKIE_PROTOCOL)
+            .await?
             .or_else(|| bookie.as_address())
             .ok_or_else(|| Error::NotRegistered(bookie.clone()))
+    }
+
+    /// Where a bookie serves plain HTTP, if its registration says.
+    pub async fn bookie_http_address(&self, bookie: &BookieId) -> Result<Option<BookieAddress>> {
+        let Some(mut address) = self.endpoint(bookie, "http").await? else { return Ok(None) };
+        // Java publishes the address that it binds.
+        if address.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified()) {
+            address.host = self.bookie_address(bookie).await?.host;
+        }
+        Ok(Some(address))
+    }
+
+    async fn endpoint(&self, bookie: &BookieId, protocol: &str) -> Result<Option<BookieAddress>> {
+        let [writable, read_only] = self.registrations(&registration_keys(bookie)).await?;
+        let info = writable.or(read_only).map(|node| node.value).unwrap_or_default();
+        BookieAddress::from_service_info(&info, protocol)
+            .map_err(|reason| Error::corrupt(format!("the registration of {bookie}"), reason))
+    }
+
+    /// Every bookie that has a cookie, alive or not, up to date and sorted.
+    pub async fn known_bookies(&self) -> Result<Vec<BookieId>> {
+        self.bookies_under("cookies").await
+    }
+
+    /// This leaves out `readonly`, which is no bookie's id.
+    pub(crate) async fn bookies_under(&self, key: &str) -> Result<Vec<BookieId>> {
+        let names = self.retry(|| self.backend.children(key)).await?;
+        Ok(names.iter().filter_map(|name| name.parse().ok()).collect())
     }
 
     /// The bookies that take new ledgers, up to date and sorted.
@@ -112,18 +148,14 @@ impl Metadata {
 
     /// Follows [`Self::writable_bookies`].
     pub fn follow_writable_bookies(&self) -> Followed<Vec<BookieId>> {
-        Followed::new(self, WRITABLE, Aspect::Children, |metadata| {
+        Followed::new(self, &[WRITABLE], Aspect::Children, |metadata| {
             Box::pin(metadata.writable_bookies())
         })
     }
 
     /// The live bookies, up to date.
     pub async fn bookies(&self) -> Result<Registry> {
-        let list = |key| async move {
-            let names = self.retry(|| self.backend.children(key)).await?;
-            // This also leaves out `readonly`, which is no bookie's id.
-            Ok(names.iter().filter_map(|name| name.parse().ok()).collect())
-        };
+        let list = |key| self.bookies_under(key);
         // A bookie that changes its mode between two of these is in the third.
         let mut writable: Vec<BookieId> = list(WRITABLE).await?;
         let read_only = list(READ_ONLY).await?;
@@ -133,6 +165,13 @@ impl Metadata {
         writable.sort_unstable();
         writable.dedup();
         Ok(Registry { writable, read_only })
+    }
+
+    /// Follows [`Self::bookies`].
+    pub fn follow_bookies(&self) -> Followed<Registry> {
+        Followed::new(self, &[WRITABLE, READ_ONLY], Aspect::Children, |metadata| {
+            Box::pin(metadata.bookies())
+        })
     }
 
     /// The live bookies now and after each change. A slow consumer gets only the latest. The

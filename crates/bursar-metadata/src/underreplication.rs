@@ -1,9 +1,12 @@
 //! The queue of ledgers that lack copies, which BookKeeper's auditors and workers share.
 
 use bursar_protocol::LedgerId;
-use futures::stream::BoxStream;
+use futures::future::select_all;
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 
-use crate::backend::{NewKey, Node};
+use crate::backend::{Aspect, Change, NewKey, Node, child_key};
+use crate::listing::{Ids, pages};
 use crate::text::{Fields, Printer};
 use crate::{BookieId, Error, Metadata, Result, Version, Versioned};
 
@@ -12,6 +15,7 @@ const LAYOUT_VALUE: &str = "type: \"BASIC\"\nversion: 1\n";
 const QUEUE: &str = "underreplication/ledgers";
 /// A record is under one directory for each 16 bits of its id.
 const DIRECTORIES: usize = 4;
+const MAX_QUEUE_WATCHES: usize = 64;
 
 /// Why a ledger is queued for repair.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -30,16 +34,11 @@ impl Underreplicated {
         text.finish().into_bytes()
     }
 
-    fn decode(ledger: LedgerId, node: &Node) -> Result<Self> {
-        let parse = || {
-            let fields = Fields::parse(&node.value)?;
-            // A name that no bookie can have must not keep the ledger from being repaired.
-            let missing = fields.strings("replica")?.into_iter().flat_map(|id| id.parse());
-            Ok(Self { missing: missing.collect(), marked_millis: fields.integer("ctime")? })
-        };
-        parse().map_err(|reason: String| {
-            Error::corrupt(format!("the under-replication record of ledger {ledger}"), reason)
-        })
+    /// A record is only a hint, so no fault in it may keep the ledger from being repaired.
+    fn decode(node: &Node) -> Self {
+        let Ok(fields) = Fields::parse(&node.value) else { return Self::default() };
+        let missing = fields.strings("replica").into_iter().flatten().flat_map(|id| id.parse());
+        Self { missing: missing.collect(), marked_millis: fields.integer("ctime").ok().flatten() }
     }
 }
 
@@ -100,27 +99,94 @@ impl Metadata {
         ledger: LedgerId,
     ) -> Result<Option<Versioned<Underreplicated>>> {
         let Some(node) = self.get_up_to_date(record_key(ledger)).await? else { return Ok(None) };
-        let value = Underreplicated::decode(ledger, &node)?;
-        Ok(Some(Versioned { value, version: node.version }))
+        Ok(Some(Versioned { value: Underreplicated::decode(&node), version: node.version }))
     }
 
     /// Takes a ledger off the queue, and says whether it was on it. Name the version read before
     /// the repair began: if the ledger has been marked since, it stays, with [`Error::Conflict`].
     pub async fn unmark_underreplicated(&self, ledger: LedgerId, version: Version) -> Result<bool> {
-        let key = record_key(ledger);
-        let existed = self.delete_settled(&key, Some(version)).await?;
-        self.delete_empty_parents(&key, QUEUE).await;
+        let existed = self.delete_settled(&record_key(ledger), Some(version)).await?;
+        self.tidy_queue(ledger).await;
         Ok(existed)
+    }
+
+    /// Takes `bookie` out of a ledger's `record`, and the ledger off the queue if that was the only
+    /// one missing. As [`Self::unmark_underreplicated`], it fails if the record has changed.
+    pub async fn unmark_bookie(
+        &self,
+        ledger: LedgerId,
+        record: &Versioned<Underreplicated>,
+        bookie: &BookieId,
+    ) -> Result<()> {
+        let mut rest = record.value.clone();
+        rest.missing.retain(|missing| missing != bookie);
+        if rest == record.value {
+            Ok(())
+        } else if rest.missing.is_empty() {
+            self.unmark_underreplicated(ledger, record.version).await.map(drop)
+        } else {
+            self.put_settled(&record_key(ledger), &rest.encode(), record.version).await.map(drop)
+        }
     }
 
     /// The queued ledgers' ids, with the guarantees of [`Self::list_ledgers`].
     pub fn list_underreplicated(&self) -> BoxStream<'static, Result<LedgerId>> {
-        self.whole_or_failed(self.walk(QUEUE, DIRECTORIES + 1, |depth, bits, name| {
-            if depth == DIRECTORIES {
-                return (name == record_name(bits)).then_some(bits);
+        self.underreplicated_ledgers().map_ok(|(ledger, _)| ledger).boxed()
+    }
+
+    /// [`Self::list_underreplicated`] with each record. One that cannot be understood is empty.
+    pub fn underreplicated_ledgers(
+        &self,
+    ) -> BoxStream<'static, Result<(LedgerId, Underreplicated)>> {
+        let metadata = self.clone();
+        let read = move |ids: Vec<LedgerId>| {
+            let metadata = metadata.clone();
+            async move {
+                let keys = ids.iter().copied().map(record_key).collect();
+                let nodes = ids.into_iter().zip(metadata.get_all_up_to_date(keys).await?);
+                Ok(stream::iter(nodes.filter_map(|(id, node)| {
+                    Some(node.transpose()?.map(|node| (id, Underreplicated::decode(&node))))
+                })))
             }
+        };
+        pages(self.whole_or_failed(self.queue_places())).and_then(read).try_flatten().boxed()
+    }
+
+    /// The ledgers that have a directory in the queue.
+    fn queue_places(&self) -> Ids {
+        self.walk(QUEUE, DIRECTORIES, |_, bits, name| {
             let part = u16::from_str_radix(name, 16).ok()?;
             (name == format!("{part:04x}")).then_some(bits << 16 | u64::from(part))
-        }))
+        })
+    }
+
+    /// The queue at one request per 65,536 ids, and a future that completes when ledgers may have
+    /// joined or left it. However long the queue, that takes at most 64 watches, so a queue whose
+    /// ids are far apart must also be polled.
+    ///
+    /// A ledger is listed a moment before it has its record, and a crash may leave it listed
+    /// without one until [`Self::tidy_queue`].
+    pub async fn watch_queue(&self) -> Result<(Vec<LedgerId>, Change)> {
+        let (mut level, mut changes) = (vec![QUEUE.to_owned()], Vec::new());
+        let mut room = MAX_QUEUE_WATCHES;
+        for depth in 1..=DIRECTORIES {
+            // The newest ledgers are the likeliest to be marked next.
+            level.drain(..level.len().saturating_sub(room));
+            if level.is_empty() {
+                break;
+            }
+            room -= level.len();
+            changes.push(self.any_change(&level, Aspect::Children).await?);
+            for key in std::mem::take(&mut level).iter().filter(|_| depth < DIRECTORIES) {
+                let names = self.retry(|| self.backend.children(key)).await?;
+                level.extend(names.iter().map(|name| child_key(key, name)));
+            }
+        }
+        Ok((self.queue_places().try_collect().await?, select_all(changes).map(drop).boxed()))
+    }
+
+    /// Removes a ledger's directories from the queue, unless they hold a record.
+    pub async fn tidy_queue(&self, ledger: LedgerId) {
+        self.delete_empty_parents(&record_key(ledger), QUEUE).await;
     }
 }
