@@ -93,7 +93,7 @@ impl Bookie {
         helpers.extend(
             config.surplus_interval.map(|interval| env.spawn(surplus::run(upkeep, interval))),
         );
-        let max_connections = config.connection_limit();
+        let (max_connections, security) = (config.connection_limit(), config.security.clone());
         let service = Arc::new(Service {
             store,
             admission,
@@ -108,7 +108,12 @@ impl Bookie {
             forced_collection: forced,
         });
         Ok(Self {
-            acceptor: env.spawn(acceptor::run(service.clone(), listener, max_connections)),
+            acceptor: env.spawn(acceptor::run(
+                service.clone(),
+                listener,
+                max_connections,
+                security,
+            )),
             registration: Some(env.spawn(registration.run())),
             helpers,
             id,

@@ -5,9 +5,9 @@ use bursar_metadata::BookieId;
 use bursar_protocol::DEFAULT_MAX_FRAME_BYTES;
 use bursar_store::StoreConfig;
 
-use crate::StartError;
 use crate::control::current;
 use crate::identity::directories::{CATALOG, JOURNAL, LEDGERS};
+use crate::{Security, StartError};
 
 const MAX_FRAME_BYTES: usize = 1 << 30;
 /// What a connection may use of its own, without a lease.
@@ -52,8 +52,11 @@ pub struct BookieConfig {
     pub writable_below: f64,
     /// It turns read-only once any one of them is that full, and writable once none is.
     pub full_if_any: bool,
-    /// More connections are closed at once. So are more than one per 64 KiB of `memory_bytes`.
+    /// More connections are closed at once. So are more than one per 64 KiB of `memory_bytes`, or
+    /// per 192 KiB with TLS.
     pub max_connections: usize,
+    /// TLS and authentication.
+    pub security: Security,
 }
 
 impl BookieConfig {
@@ -81,6 +84,7 @@ impl BookieConfig {
             writable_below: 0.93,
             full_if_any: false,
             max_connections: usize::MAX,
+            security: Security::default(),
         }
     }
 
@@ -91,7 +95,8 @@ impl BookieConfig {
 
     /// How many connections the bookie serves at once, given the memory cap.
     pub fn connection_limit(&self) -> usize {
-        self.max_connections.min(self.memory_bytes / CONNECTION_BYTES)
+        let each_bytes = CONNECTION_BYTES + self.security.connection_bytes();
+        self.max_connections.min(self.memory_bytes / each_bytes)
     }
 
     pub(crate) fn catalog_root(&self) -> &PathBuf {

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bursar_protocol::{
-    Bodies, EntryId, LedgerId, MasterKey, Op, Reply, Request, Response, Status, entry_list,
+    Bodies, EntryId, LedgerId, MasterKey, NO_AUTH_NEEDED, Op, Reply, Request, Response, Status,
+    Token, entry_list,
 };
 use bursar_runtime::{Env, HashMap, Watched};
 use bursar_store::disk::{Disk, Volume};
@@ -202,8 +203,7 @@ pub(crate) fn respond(request: &Request<'_>, status: Status, found: &Found, out:
             total_bytes: (ok && total).then_some(found.space.0),
             free_bytes: (ok && free).then_some(found.space.1),
         },
-        // The name that tells a client no authentication is needed.
-        Op::Auth { .. } => Reply::Auth { plugin: "AuthDisabledPlugin", payload: &[] },
+        Op::Auth { .. } => Reply::Auth { plugin: NO_AUTH_NEEDED, payload: Token(&[]) },
         Op::StartTls => Reply::StartTls,
         Op::Refused { reply, .. } => reply,
     };

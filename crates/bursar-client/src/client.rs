@@ -2,9 +2,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bursar_metadata::{ConnectOptions, Metadata};
+use bursar_metadata::{ConnectOptions, Metadata, ZooKeeperSecurity};
 use bursar_protocol::LedgerId;
 use bursar_runtime::Env;
+use bursar_tls::TlsClient;
+use bursar_transport::auth::ClientAuth;
 
 use crate::cluster::{Cluster, Settings};
 use crate::placement::Placement;
@@ -68,7 +70,7 @@ impl fmt::Debug for Client {
 /// A [`Client`]'s settings.
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct ClientBuilder(Settings);
+pub struct ClientBuilder(Settings, ZooKeeperSecurity);
 
 impl ClientBuilder {
     /// Caps the memory for entries on their way to bookies, copies owed to slow ones included, and
@@ -127,10 +129,30 @@ impl ClientBuilder {
         self
     }
 
+    /// Encrypts every connection to a bookie. One that offers no TLS, or whose certificate does not
+    /// pass, is not used. The default is plain text.
+    pub fn tls(mut self, tls: TlsClient) -> Self {
+        self.0.transport.security.tls = Some(tls);
+        self
+    }
+
+    /// Authenticates to every bookie that asks for it, inside TLS if that is on.
+    pub fn auth(mut self, auth: Arc<dyn ClientAuth>) -> Self {
+        self.0.transport.security.auth = Some(auth);
+        self
+    }
+
+    /// How [`ClientBuilder::connect`] gets into ZooKeeper, and who may touch the nodes it makes.
+    pub fn zookeeper(mut self, security: ZooKeeperSecurity) -> Self {
+        self.1 = security;
+        self
+    }
+
     /// Connects to the cluster whose metadata store is at `uri`.
     pub async fn connect(self, uri: &str) -> Result<Client> {
         let env = Env::system();
-        let metadata = Metadata::connect(uri, ConnectOptions::default(), &env).await?;
+        let options = ConnectOptions { zookeeper: self.1.clone(), ..ConnectOptions::default() };
+        let metadata = Metadata::connect(uri, options, &env).await?;
         Ok(self.with_metadata(metadata, env))
     }
 

@@ -64,7 +64,7 @@ impl Cluster {
     pub(crate) fn new(metadata: Metadata, env: Env, settings: Settings) -> Self {
         let addresses = AddressBook::new(metadata.clone(), settings.transport.request_timeout / 4);
         Self {
-            pool: Pool::new(env.clone(), addresses, settings.transport),
+            pool: Pool::new(env.clone(), addresses, settings.transport.clone()),
             memory: Memory::new(settings.memory_bytes),
             health: Health::default(),
             placer: Placer::new(&metadata),

@@ -42,6 +42,10 @@ pub enum Error {
     /// The password is not the ledger's.
     #[error("wrong password for ledger {ledger}: give the one that it was created with")]
     WrongPassword { ledger: LedgerId },
+    /// The bookies that the call needs do not accept this client's certificate or credentials, or
+    /// it does not accept theirs.
+    #[error("{reason} (check the TLS and authentication settings at both ends)")]
+    AccessDenied { reason: String },
     /// The ledger was never created, or has been deleted.
     #[error("ledger {ledger} does not exist: check the id and the metadata URI")]
     NoSuchLedger { ledger: LedgerId },
@@ -131,6 +135,7 @@ impl Error {
             | Self::TooFarAhead { .. }
             | Self::Gap { .. }
             | Self::WrongPassword { .. }
+            | Self::AccessDenied { .. }
             | Self::NoSuchLedger { .. }
             | Self::PastEnd { .. }
             | Self::ClientClosed

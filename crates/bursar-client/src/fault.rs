@@ -36,6 +36,12 @@ impl Fault {
     /// Whether the same request may succeed later, without a repair.
     pub(crate) fn is_passing(&self) -> bool {
         matches!(self, Self::NoReply(_) | Self::Refused(Status::TooManyRequests))
+            && !self.is_denial()
+    }
+
+    /// Whether the handshake was refused, which says nothing about what the bookie holds.
+    pub(crate) fn is_denial(&self) -> bool {
+        matches!(self, Self::NoReply(bursar_transport::Error::Denied(_)))
     }
 }
 
@@ -73,6 +79,8 @@ pub(crate) fn unreadable(
     let (ledger, reason) = (metadata.id, describe(&metadata.fragment_of(entry).ensemble, faults));
     if faults.iter().any(|(_, fault)| fault.is_passing()) {
         Error::BookiesUnavailable { ledger, reason: format!("entry {entry}: {reason}") }
+    } else if faults.iter().any(|(_, fault)| fault.is_denial()) {
+        Error::AccessDenied { reason }
     } else {
         Error::Damaged { ledger, entry, reason }
     }

@@ -101,6 +101,7 @@ async fn ask(connection: &Connection, op: Op<'_>) -> Result<Frame, Fault> {
 fn unavailable(bookie: &BookieId, fault: Fault) -> Error {
     match fault {
         Fault::NoReply(bursar_transport::Error::Closed) => Error::ClientClosed,
+        fault if fault.is_denial() => Error::AccessDenied { reason: format!("{bookie}: {fault}") },
         fault => Error::BookieUnavailable { bookie: bookie.clone(), reason: fault.to_string() },
     }
 }

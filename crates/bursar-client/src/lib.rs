@@ -50,8 +50,12 @@ mod survey;
 mod transition;
 mod write;
 
-pub use bursar_metadata::{BookieId, Fragment, LedgerMetadata, LedgerState, Quorum, Registry};
+pub use bursar_metadata::{
+    BookieId, Fragment, LedgerMetadata, LedgerState, Quorum, Registry, ZooKeeperSecurity,
+};
 pub use bursar_protocol::{DigestType, EntryId, LedgerId};
+pub use bursar_tls as tls;
+pub use bursar_transport::auth;
 pub use bytes::Bytes;
 pub use client::{Client, ClientBuilder};
 pub use error::{AppendError, Error, ErrorKind, Result};

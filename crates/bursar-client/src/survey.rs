@@ -93,6 +93,9 @@ pub(crate) async fn survey(
                 Some(Verdict::Covered(confirmed)) => return Ok(confirmed),
                 Some(Verdict::Hopeless) => {
                     let reason = fault::describe(ensemble, &survey.faults);
+                    if survey.faults.iter().all(|(_, fault)| fault.is_denial()) {
+                        return Err(Error::AccessDenied { reason });
+                    }
                     return Err(Error::BookiesUnavailable { ledger, reason });
                 }
             }

@@ -18,7 +18,8 @@ pub async fn store_unconfirmed(
     let options = Options { request_timeout: PATIENCE, ..Options::default() };
     for address in bookies.iter().map(Bookie::address) {
         let host = address.ip().to_string();
-        let bookie = Connection::new(&Env::system(), &host, address.port(), Version::V2, options);
+        let bookie =
+            Connection::new(&Env::system(), &host, address.port(), Version::V2, options.clone());
         let mut ledger_bytes = 0;
         let add = |(entry, payload): (u64, &Vec<u8>)| {
             ledger_bytes += payload.len() as u64;

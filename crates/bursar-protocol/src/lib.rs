@@ -15,7 +15,7 @@ mod v3;
 pub use digest::{DigestError, DigestType, Digester, MasterKey, crc32c};
 pub use entry::{EntryHeader, ExplicitLac};
 pub use frame::{DEFAULT_MAX_FRAME_BYTES, DecodeError, FRAME_PREFIX_BYTES, frame_len};
-pub use message::{Bodies, Op, Reply, Request, Response, Status, Wire};
+pub use message::{Bodies, NO_AUTH_NEEDED, Op, Reply, Request, Response, Status, Token, Wire};
 
 /// Names a ledger. Valid ids fit in an `i64`.
 pub type LedgerId = u64;

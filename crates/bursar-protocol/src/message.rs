@@ -3,6 +3,8 @@
 //! They borrow their bytes from a frame, so that decoding allocates nothing. The wire's entry
 //! id -1 is `None` everywhere.
 
+use std::fmt;
+
 use bytes::Bytes;
 
 use crate::cursor::Cursor;
@@ -81,12 +83,25 @@ pub enum Op<'a> {
     /// Asks for the disks' size, their free space or both.
     BookieInfo { total: bool, free: bool },
     /// One step of authentication.
-    Auth { plugin: &'a str, payload: &'a [u8] },
+    Auth { plugin: &'a str, payload: Token<'a> },
     /// Switches the connection to TLS.
     StartTls,
     /// A well-formed frame that no bookie serves, such as an unknown version or operation, or a
     /// key of the wrong length. The answer is `status` with `reply`.
     Refused { status: Status, reply: Reply<'static> },
+}
+
+/// The plug-in name with which a bookie answers [`Op::Auth`] on a connection that it serves already.
+pub const NO_AUTH_NEEDED: &str = "AuthDisabledPlugin";
+
+/// The payload of a step of authentication, which may be a secret.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Token<'a>(pub &'a [u8]);
+
+impl fmt::Debug for Token<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Token(..)")
+    }
 }
 
 impl Op<'_> {
@@ -107,7 +122,7 @@ impl Op<'_> {
             Op::Force { ledger } => Reply::Force { ledger },
             Op::ListEntries { ledger } => Reply::ListEntries { ledger, list: &[] },
             Op::BookieInfo { .. } => Reply::BookieInfo { total_bytes: None, free_bytes: None },
-            Op::Auth { .. } => Reply::Auth { plugin: "", payload: &[] },
+            Op::Auth { .. } => Reply::Auth { plugin: "", payload: Token(&[]) },
             Op::StartTls => Reply::StartTls,
             Op::Refused { reply, .. } => reply,
         }
@@ -153,7 +168,7 @@ pub enum Reply<'a> {
     /// Answers [`Op::BookieInfo`].
     BookieInfo { total_bytes: Option<u64>, free_bytes: Option<u64> },
     /// Answers [`Op::Auth`].
-    Auth { plugin: &'a str, payload: &'a [u8] },
+    Auth { plugin: &'a str, payload: Token<'a> },
     /// Answers [`Op::StartTls`].
     StartTls,
     /// A version 3 response with a status alone, to the operation of this number.

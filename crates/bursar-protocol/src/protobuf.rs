@@ -1,7 +1,7 @@
 //! As much protobuf as BookKeeper's messages need, read and written in place.
 
-use crate::DecodeError;
 use crate::cursor::Cursor;
+use crate::{DecodeError, Token};
 
 const VARINT: u64 = 0;
 const FIXED_64: u64 = 1;
@@ -85,10 +85,10 @@ impl<'a> Fields<'a> {
     }
 
     /// The plugin name and payload of an authentication message, which both versions carry.
-    pub fn auth(&self) -> Result<(&'a str, &'a [u8]), DecodeError> {
+    pub fn auth(&self) -> Result<(&'a str, Token<'a>), DecodeError> {
         let plugin = str::from_utf8(self.required_bytes(1)?)
             .map_err(|_| DecodeError::Invalid("a plugin name that is not UTF-8"))?;
-        Ok((plugin, self.required_bytes(2)?))
+        Ok((plugin, Token(self.required_bytes(2)?)))
     }
 }
 
@@ -125,8 +125,8 @@ impl<'a> Field<'a> {
     }
 
     /// The fields of an authentication message.
-    pub fn auth(plugin: &'a str, payload: &'a [u8]) -> [Self; 2] {
-        [Field::Bytes(1, plugin.as_bytes()), Field::Bytes(2, payload)]
+    pub fn auth(plugin: &'a str, payload: Token<'a>) -> [Self; 2] {
+        [Field::Bytes(1, plugin.as_bytes()), Field::Bytes(2, payload.0)]
     }
 
     #[inline(always)]

@@ -6,6 +6,8 @@
 
 use std::fmt;
 
+use bursar_runtime::Env;
+
 /// The other end of a connection.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -82,4 +84,14 @@ pub enum AuthError {
     /// connect, and is tried again.
     #[error("{0}")]
     Unavailable(String),
+}
+
+/// Takes one step on a pooled thread, and gives the exchange back.
+#[doc(hidden)]
+pub async fn step(
+    env: &Env,
+    mut exchange: Box<dyn Exchange>,
+    token: Vec<u8>,
+) -> Result<(Box<dyn Exchange>, Step), AuthError> {
+    env.run_blocking(async move { exchange.step(&token).map(|step| (exchange, step)) }).await
 }

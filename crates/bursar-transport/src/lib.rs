@@ -8,6 +8,8 @@ pub mod auth;
 mod calls;
 mod connection;
 mod frame;
+mod framed;
+mod handshake;
 mod mailbox;
 mod pool;
 mod socket;
@@ -17,6 +19,8 @@ use std::time::Duration;
 
 pub use connection::Connection;
 pub use frame::Frame;
+pub use framed::{Framed, MAX_HANDSHAKE_FRAME_BYTES};
+pub use handshake::Security;
 pub use mailbox::{Delivery, Mailbox, Outcome};
 pub use pool::{Pool, Resolver};
 
@@ -29,13 +33,15 @@ pub enum Version {
     V3,
 }
 
-/// A connection's limits.
-#[derive(Clone, Copy, Debug)]
+/// A connection's limits and protection.
+#[derive(Clone, Debug)]
 pub struct Options {
     /// How long a request may go unanswered, connecting included.
     pub request_timeout: Duration,
     /// The bookies' frame limit.
     pub max_frame_bytes: usize,
+    /// TLS and authentication.
+    pub security: Security,
 }
 
 impl Default for Options {
@@ -43,6 +49,7 @@ impl Default for Options {
         Self {
             request_timeout: Duration::from_secs(5),
             max_frame_bytes: bursar_protocol::DEFAULT_MAX_FRAME_BYTES,
+            security: Security::default(),
         }
     }
 }
@@ -53,6 +60,9 @@ pub enum Error {
     /// The bookie's address is unknown, or it took no connection.
     #[error("cannot connect ({0})")]
     Connect(Arc<str>),
+    /// One end does not accept the other's certificate or credentials, and will not on a retry.
+    #[error("access denied: {0}")]
+    Denied(Arc<str>),
     /// The connection broke, or the bookie sent nonsense.
     #[error("connection lost ({0})")]
     Lost(Arc<str>),

@@ -64,7 +64,7 @@ impl<R: Resolver> Pool<R> {
     fn connection_in(&self, role: Role, id: &R::Id, version: Version) -> Connection {
         let mut state = self.state.lock();
         if state.closed {
-            return Connection::closed(version, self.options);
+            return Connection::closed(version, self.options.clone());
         }
         let connection =
             state.connections.entry((id.clone(), version, role)).or_insert_with(|| {
@@ -73,7 +73,7 @@ impl<R: Resolver> Pool<R> {
                     let (resolver, id) = (resolver.clone(), id.clone());
                     async move { resolver.resolve(&id).await }.boxed()
                 });
-                Connection::locating(&self.env, locate, version, self.options)
+                Connection::locating(&self.env, locate, version, self.options.clone())
             });
         connection.clone()
     }

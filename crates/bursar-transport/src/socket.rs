@@ -5,8 +5,8 @@ use std::convert::Infallible;
 use std::io::{self, IoSlice};
 use std::sync::Arc;
 
-use bursar_protocol::{FRAME_PREFIX_BYTES, Response, frame_len};
-use bursar_runtime::Env;
+use bursar_protocol::{FRAME_PREFIX_BYTES, Response, Status, frame_len};
+use bursar_runtime::{Env, Stream};
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
@@ -57,11 +57,19 @@ impl Dialler {
         }
     }
 
-    async fn use_one_socket(&self) -> Result<Infallible, Error> {
+    async fn dial(&self, shakes_hands: bool) -> Result<Box<dyn Stream>, Error> {
         let (host, port) = (self.locate)().await.map_err(|why| Error::Connect(why.into()))?;
-        let stream = self.env.connect(&host, port).await;
-        let stream =
-            stream.map_err(|why| Error::Connect(format!("{host}:{port}: {why}").into()))?;
+        let socket = self.env.connect(&host, port).await;
+        let socket =
+            socket.map_err(|why| Error::Connect(format!("{host}:{port}: {why}").into()))?;
+        if !shakes_hands {
+            return Ok(socket);
+        }
+        Box::pin(self.shared.options.security.shake_hands(&self.env, &host, port, socket)).await
+    }
+
+    async fn use_one_socket(&self) -> Result<Infallible, Error> {
+        let stream = self.dial(self.shared.options.security.is_on()).await?;
         let (reader, writer) = tokio::io::split(stream);
         tokio::select! {
             biased;
@@ -104,6 +112,7 @@ impl Dialler {
         let mut buffer = BytesMut::new();
         let mut post = Post::default();
         let mut missing_bytes = 0;
+        let mut is_admitted = self.shared.options.security.is_on();
         loop {
             let wanted_bytes = if missing_bytes == 0 { MIN_READ_BYTES } else { missing_bytes };
             if buffer.capacity() - buffer.len() < wanted_bytes {
@@ -111,6 +120,13 @@ impl Dialler {
             }
             if socket.read_buf(&mut buffer).await.map_err(Error::lost)? == 0 {
                 return Err(Error::lost("closed by the bookie"));
+            }
+            if !is_admitted && let Some(status) = first_status(&buffer) {
+                // That is also the answer to a wrong key. A handshake tells which it was.
+                if status == Status::Unauthorized {
+                    self.dial(true).await?;
+                }
+                is_admitted = true;
             }
             let outcome = self.match_frames(&mut buffer, &mut post);
             post.deliver();
@@ -138,6 +154,12 @@ impl Dialler {
         }
         Ok(0)
     }
+}
+
+/// The status of the first reply in `buffer`, once all of it is there.
+fn first_status(buffer: &[u8]) -> Option<Status> {
+    let len = frame_len(buffer, buffer.len()).ok()??;
+    Some(Response::decode(&buffer[FRAME_PREFIX_BYTES..len]).ok()?.status)
 }
 
 /// Writes once, and drops each chunk that has left, since its sender may be waiting for the memory.

@@ -79,20 +79,25 @@ impl Outbox {
     /// Sends some, or takes delivery of memory. Safe to cancel.
     pub async fn work(&mut self, socket: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
         let queued = futures::future::OptionFuture::from(self.queued.as_mut());
-        let sent = tokio::select! {
+        let send = async {
+            if self.sent < self.bytes.len() {
+                match socket.write(&self.bytes[self.sent..]).await? {
+                    0 => return Err(io::ErrorKind::WriteZero.into()),
+                    sent => (self.sent, self.stalled_ticks) = (self.sent + sent, 0),
+                }
+            }
+            // TLS holds back what it has taken last.
+            if self.sent == self.bytes.len() { socket.flush().await } else { Ok(()) }
+        };
+        tokio::select! {
             biased;
             Some(lease) = queued => {
                 self.allowance.add(lease);
                 (self.queued, self.large_entry) = (None, LargeEntry::HasLease);
                 return Ok(());
             }
-            sent = socket.write(&self.bytes[self.sent..]), if !self.bytes.is_empty() => sent?,
-        };
-        if sent == 0 {
-            return Err(io::ErrorKind::WriteZero.into());
+            sent = send, if !self.bytes.is_empty() => sent?,
         }
-        self.sent += sent;
-        self.stalled_ticks = 0;
         if self.sent == self.bytes.len() {
             self.sent = 0;
             self.bytes.clear();

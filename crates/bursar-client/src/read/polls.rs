@@ -153,8 +153,12 @@ impl Polls {
         (place.step, place.out) = (step, None);
         // A refusal of another entry says nothing about this one.
         let is_current = entry == Some(self.wanted);
-        place.fault =
-            lac.err().filter(|fault| is_current || fault.is_passing() || fault.is_absent());
+        place.fault = lac.err().filter(|fault| {
+            is_current
+                || matches!(fault, Fault::NoReply(_))
+                || fault.is_passing()
+                || fault.is_absent()
+        });
         self.refused_since = self.refusals().map(|_| self.refused_since.unwrap_or(now));
     }
 

@@ -1,6 +1,7 @@
 //! Copies entries to an ensemble, for a writer and for recovery alike.
 
 mod backlog;
+mod denials;
 mod lane;
 mod quorum;
 #[cfg(test)]
@@ -20,6 +21,7 @@ use futures::future::BoxFuture;
 use tokio::time::Instant;
 
 pub(crate) use self::backlog::{Backlog, OpenBatch, Position};
+use self::denials::Denials;
 use self::quorum::{Action, Replicator, Seat};
 use crate::alarm::Alarm;
 use crate::cluster::Cluster;
@@ -68,6 +70,7 @@ pub(crate) struct Replication {
     ensemble: Vec<BookieId>,
     /// Bookies that the metadata names for confirmed entries that they will never be sent.
     short: Vec<BookieId>,
+    denials: Denials,
     connections: Vec<Connection>,
     mailbox: Mailbox,
     deliveries: Vec<Delivery>,
@@ -95,6 +98,7 @@ impl Replication {
             connections: ensemble.iter().map(|id| route.connection(&cluster, id)).collect(),
             ensemble,
             short: Vec::new(),
+            denials: Denials::default(),
             cluster,
             mailbox: Mailbox::default(),
             deliveries: Vec::new(),
@@ -151,6 +155,7 @@ impl Replication {
 
     /// Does what the machine asks. Fails once the first unconfirmed entry has waited too long.
     pub(crate) fn act(&mut self, now: Instant, mut ship: impl FnMut(Shipment<'_>)) -> Result<()> {
+        self.denials.check(&self.machine, &self.ensemble)?;
         while let Some(action) = self.machine.poll(now) {
             match action {
                 Action::Send { seat, entries } => ship(Shipment {
@@ -212,6 +217,7 @@ impl Replication {
 
     fn propose(&mut self, mut spares: Vec<(usize, BookieId)>) -> Option<Fragment> {
         spares.retain(|&(index, _)| self.machine.is_failing(index));
+        self.denials.sift(&mut spares);
         let first_entry = self.machine.begin_change(!spares.is_empty(), Instant::now())?;
         let mut ensemble = self.ensemble.clone();
         for (index, spare) in spares {
@@ -260,6 +266,7 @@ impl Replication {
         if self.machine.is_failing(seat.index) {
             let bookie = &self.ensemble[seat.index];
             self.cluster.health.note_failure(bookie, now);
+            self.denials.note(bookie, &fault, self.machine.confirmed());
             if !was_failing {
                 tracing::warn!(ledger = self.ledger, %bookie, %fault, "a bookie failed an add");
             }

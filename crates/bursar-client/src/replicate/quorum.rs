@@ -238,8 +238,13 @@ impl Replicator {
 
     /// Whether the first unconfirmed entry cannot do without a failing bookie.
     fn is_blocked(&self) -> bool {
-        let write_set = self.striping.write_set(self.confirmed);
-        !self.is_quorum(write_set.filter(|&index| !self.is_failing(index)))
+        self.is_blocked_by(|_| true)
+    }
+
+    /// The same, counting only such faults.
+    pub(crate) fn is_blocked_by(&self, counts: impl Fn(&Fault) -> bool + Copy) -> bool {
+        let is_out = |index: usize| self.lanes[index].failing().is_some_and(|it| counts(&it.fault));
+        !self.is_quorum(self.striping.write_set(self.confirmed).filter(|&index| !is_out(index)))
     }
 
     fn confirm(&mut self, now: Instant) {

@@ -92,7 +92,7 @@ fn batch_reads_have_bookkeepers_bytes() {
 
 #[test]
 fn the_other_operations_have_bookkeepers_numbers() {
-    let auth = Op::Auth { plugin: "a", payload: b"" };
+    let auth = Op::Auth { plugin: "a", payload: bursar_protocol::Token(b"") };
     request_is(V2, auth, "00000009 02030000 0a0161 1200");
     request_is(V3, auth, "00000010 0a06080310051801 b20605 0a0161 1200");
     request_is(V3, Op::ReadLac { ledger: 7 }, "0000000d 0a06080310071801 c20602 0807");
@@ -186,4 +186,10 @@ fn negative_ids_and_unsound_bodies_are_refused_with_their_ids_echoed() {
     assert_eq!(refusal(&short), bad(Reply::Add { ledger: 7, entry: 1 }));
     let other_ledger = format!("0a06080310021801 aa063c 0808 1000 1a14{KEY} 2220{HEADER}");
     assert_eq!(refusal(&other_ledger), bad(Reply::Add { ledger: 8, entry: 0 }));
+}
+
+#[test]
+fn debug_output_leaves_out_authentication_tokens() {
+    let auth = Op::Auth { plugin: "sasl", payload: bursar_protocol::Token(b"secret") };
+    assert_eq!(format!("{auth:?}"), r#"Auth { plugin: "sasl", payload: Token(..) }"#);
 }

@@ -28,7 +28,7 @@ fn requests(random: &mut Rng, mut visit: impl FnMut(Request<'_>)) {
         let deferred_sync = wire == v3 && random.bool();
         visit(wire, Op::Add { ledger, entry, key, body, recovery: flag, deferred_sync });
         visit(wire, Op::Read { ledger, entry: last, fence });
-        visit(wire, Op::Auth { plugin: "sasl", payload: body });
+        visit(wire, Op::Auth { plugin: "sasl", payload: bursar_protocol::Token(body) });
     }
     let (max_count, max_bytes) = (random.u32(..1000), random.u64(..1 << 40));
     visit(
@@ -73,7 +73,7 @@ fn responses(random: &mut Rng, mut visit: impl FnMut(Response<'_>)) {
             status,
             Reply::Read { ledger, entry, body, max_lac: None, lac_updated_ms: None },
         );
-        visit(wire, Ok, Reply::Auth { plugin: "sasl", payload: body });
+        visit(wire, Ok, Reply::Auth { plugin: "sasl", payload: bursar_protocol::Token(body) });
     }
     let entries = Bodies::Framed(&framed);
     visit(V2, status, Reply::BatchRead { ledger, first: entry, request_id: id(random), entries });
