@@ -29,6 +29,8 @@ pub struct Bookie {
     pub kind: Kind,
     /// What the next start of a Java bookie passes to the JVM.
     pub jvm_flags: &'static [&'static str],
+    /// Further flags, such as `-Dkey=value`.
+    pub jvm_properties: Vec<String>,
     /// Whether the next start of a Java bookie runs 4.16, which has no batch reads.
     pub before_batch_reads: bool,
     settings: BTreeMap<String, String>,
@@ -46,6 +48,7 @@ impl Bookie {
         let mut bookie = Self {
             kind,
             jvm_flags: jvm::QUICK_START,
+            jvm_properties: Vec::new(),
             before_batch_reads: false,
             settings: BTreeMap::new(),
             process: None,
@@ -114,11 +117,13 @@ impl Bookie {
     /// Starts the process, and does not wait for it.
     pub fn spawn(&mut self) {
         assert!(self.process.is_none(), "bookie {} is running already", self.id());
+        let properties = self.jvm_properties.iter().map(String::as_str);
+        let flags: Vec<_> = self.jvm_flags.iter().copied().chain(properties).collect();
         let mut command = match self.kind {
             Kind::Bursar => tool::bursar(),
             Kind::Java => jvm::java_of(
                 if self.before_batch_reads { Release::BeforeBatchReads } else { Release::Current },
-                self.jvm_flags,
+                &flags,
                 self.directory.path(),
                 "org.apache.bookkeeper.server.Main",
             ),

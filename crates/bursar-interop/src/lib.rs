@@ -5,12 +5,14 @@
 //! deletes its data, and prints the end of its log if the test is failing. Fixtures block, panic
 //! when they cannot do their job, and need Linux and the set-up that `interop/run` does.
 
+mod access;
 mod bookie;
 mod catalog;
 mod cluster;
 mod driver;
 mod java_client;
 mod jvm;
+mod keytool;
 mod peer;
 mod port;
 mod process;
@@ -24,12 +26,14 @@ mod volume;
 mod wait;
 mod zookeeper;
 
+pub use access::{Specimen, assert_every_call_is_denied, assert_round_trip};
 pub use bookie::{Bookie, Kind};
 pub use catalog::StoredLedger;
 pub use cluster::Cluster;
 pub use driver::JavaError;
 pub use java_client::writing::Extras;
 pub use java_client::{Appended, Fragment, JavaClient, JavaLedger, JavaMetadata, Protocol, Quorum};
+pub use keytool::{Keytool, tls_settings};
 pub use peer::{Answer, Peer, Sample};
 pub use process::{Exit, Log};
 pub use session::Session;

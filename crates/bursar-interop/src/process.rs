@@ -22,6 +22,11 @@ impl Log {
         Self { name: name.into(), path: directory.join("output.log") }
     }
 
+    /// All that has been printed so far.
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.bytes()).into_owned()
+    }
+
     fn bytes(&self) -> Vec<u8> {
         fs::read(&self.path).unwrap_or_default()
     }
