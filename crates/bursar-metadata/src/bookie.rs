@@ -76,16 +76,33 @@ struct ServiceInfo {
     endpoints: Vec<Endpoint>,
 }
 
+/// A service that a bookie's registration announces.
 #[derive(Message)]
-struct Endpoint {
+pub struct Endpoint {
+    /// Its name.
     #[prost(string, required, tag = "1")]
-    id: String,
+    pub id: String,
+    /// Its TCP port.
     #[prost(int32, required, tag = "2")]
-    port: i32,
+    pub port: i32,
+    /// A host name or an IP address.
     #[prost(string, required, tag = "3")]
-    host: String,
+    pub host: String,
+    /// Such as `bookie-rpc` or `http`.
     #[prost(string, required, tag = "4")]
-    protocol: String,
+    pub protocol: String,
+    /// The kinds of authentication that it takes.
+    #[prost(string, repeated, tag = "5")]
+    pub auth: Vec<String>,
+    /// Such as `tls`.
+    #[prost(string, repeated, tag = "6")]
+    pub extensions: Vec<String>,
+}
+
+impl Endpoint {
+    pub(crate) fn all_in(service_info: &[u8]) -> Result<Vec<Self>, String> {
+        Ok(ServiceInfo::decode(service_info).map_err(|error| error.to_string())?.endpoints)
+    }
 }
 
 impl BookieAddress {
@@ -100,14 +117,15 @@ impl BookieAddress {
             port: self.port.into(),
             host: self.host.clone(),
             protocol: BOOKIE_PROTOCOL.to_owned(),
+            ..Endpoint::default()
         };
         ServiceInfo { endpoints: vec![endpoint] }.encode_to_vec()
     }
 
     /// `None` if the registration names no address, as those of old bookies do not.
     pub(crate) fn from_service_info(bytes: &[u8], protocol: &str) -> Result<Option<Self>, String> {
-        let info = ServiceInfo::decode(bytes).map_err(|error| error.to_string())?;
-        let Some(endpoint) = info.endpoints.iter().find(|end| end.protocol == protocol) else {
+        let endpoints = Endpoint::all_in(bytes)?;
+        let Some(endpoint) = endpoints.iter().find(|end| end.protocol == protocol) else {
             return Ok(None);
         };
         let port = endpoint.port.try_into().map_err(|_| "its port is out of range")?;

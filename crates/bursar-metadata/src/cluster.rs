@@ -1,5 +1,7 @@
 //! Creating a cluster, and making sure that answers come from it.
 
+mod erase;
+
 use crate::backend::{NewKey, Node};
 use crate::layout::Layout;
 use crate::registry::READ_ONLY;

@@ -4,6 +4,8 @@ use crate::backend::NewKey;
 use crate::text::{Fields, Printer};
 use crate::{BookieId, Error, Metadata, Result, Version, Versioned};
 
+pub(crate) const COOKIES: &str = "cookies";
+
 /// A bookie's identity, as BookKeeper records it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cookie {
@@ -76,7 +78,7 @@ fn split_counted(text: &str) -> Vec<String> {
 }
 
 fn cookie_key(bookie: &BookieId) -> String {
-    format!("cookies/{bookie}")
+    format!("{COOKIES}/{bookie}")
 }
 
 impl Metadata {

@@ -31,7 +31,7 @@ mod uri;
 
 pub use autorecovery::Check;
 pub use backend::{Backend, SessionId, Version};
-pub use bookie::{BookieAddress, BookieId};
+pub use bookie::{BookieAddress, BookieId, Endpoint};
 pub use connect::{ConnectOptions, ZooKeeperSecurity};
 pub use cookie::Cookie;
 pub use election::Candidate;

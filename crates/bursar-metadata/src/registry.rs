@@ -6,7 +6,7 @@ use futures::stream::BoxStream;
 
 use crate::backend::{Aspect, NewKey, Node, child_key};
 use crate::bookie::BOOKIE_PROTOCOL;
-use crate::{BookieAddress, BookieId, Error, Followed, Metadata, Result, SessionId};
+use crate::{BookieAddress, BookieId, Endpoint, Error, Followed, Metadata, Result, SessionId};
 
 const WRITABLE: &str = "available";
 pub(crate) const READ_ONLY: &str = "available/readonly";
@@ -139,6 +139,14 @@ impl Metadata {
     pub(crate) async fn bookies_under(&self, key: &str) -> Result<Vec<BookieId>> {
         let names = self.retry(|| self.backend.children(key)).await?;
         Ok(names.iter().filter_map(|name| name.parse().ok()).collect())
+    }
+
+    /// The services that a registered bookie announces, up to date.
+    pub async fn bookie_endpoints(&self, bookie: &BookieId) -> Result<Vec<Endpoint>> {
+        let [writable, read_only] = self.registrations(&registration_keys(bookie)).await?;
+        let node = writable.or(read_only).ok_or_else(|| Error::NotRegistered(bookie.clone()))?;
+        Endpoint::all_in(&node.value)
+            .map_err(|reason| Error::corrupt(format!("the registration of {bookie}"), reason))
     }
 
     /// The bookies that take new ledgers, up to date and sorted.

@@ -14,7 +14,8 @@ const HEADER: &str = "BookieMetadataFormatVersion\t";
 const MAX_BYTES: usize = 1_000_000;
 
 impl LedgerMetadata {
-    pub(crate) fn encode(&self) -> Result<Vec<u8>> {
+    /// The bytes that the store holds, which include the password.
+    pub fn encode(&self) -> Result<Vec<u8>> {
         let invalid = |reason| Error::Invalid(format!("cannot store the ledger: {reason}"));
         let record = self.to_record().map_err(invalid)?;
         let (version, body) = match self.format {
