@@ -14,7 +14,8 @@ use futures::{Stream, StreamExt};
 
 use crate::cluster::Cluster;
 use crate::fault::Fault;
-use crate::{Client, Error, Result};
+use crate::keys::Keys;
+use crate::{Client, Entry, Error, Result};
 
 const NOT_UNDERSTOOD: Fault = Fault::Refused(Status::BadRequest);
 
@@ -77,6 +78,28 @@ impl Client {
                 Ok(EntryList(Bytes::copy_from_slice(list)))
             }
             _ => Err(unavailable(bookie, NOT_UNDERSTOOD)),
+        }
+    }
+
+    /// One bookie's copy of an entry, confirmed or not, checked with the password in the ledger's
+    /// metadata. `None` if the bookie says that it has none.
+    pub async fn entry_on(
+        &self,
+        bookie: &BookieId,
+        ledger: &LedgerMetadata,
+        id: EntryId,
+    ) -> Result<Option<Entry>> {
+        let keys = Keys::new(ledger, ledger.credentials.as_ref().map_or(&[], |it| &it.password))?;
+        let connection = self.0.pool.connection(bookie, Version::V3);
+        let op = Op::Read { ledger: ledger.id, entry: Some(id), fence: None };
+        let payload = ask(&connection, op).await.and_then(|frame| match frame.response().reply {
+            Reply::Read { body, .. } => Ok(Bytes::copy_from_slice(keys.verify(body, Some(id))?.1)),
+            _ => Err(NOT_UNDERSTOOD),
+        });
+        match payload {
+            Ok(payload) => Ok(Some(Entry { id, payload })),
+            Err(fault) if fault.is_absent() => Ok(None),
+            Err(fault) => Err(unavailable(bookie, fault)),
         }
     }
 }

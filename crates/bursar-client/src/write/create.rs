@@ -1,10 +1,10 @@
 //! A new ledger's settings, and its creation.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
-use bursar_metadata::{Credentials, LedgerMetadata, Metadata, Quorum, Versioned};
+use bursar_metadata::{BookieId, Credentials, LedgerMetadata, Metadata, Quorum, Versioned};
 use bursar_protocol::{DigestType, LedgerId, MAX_ID};
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -34,6 +34,7 @@ pub struct CreateLedger {
     cluster: Arc<Cluster>,
     id: Option<LedgerId>,
     quorum: Quorum,
+    bookies: Option<Vec<BookieId>>,
     credentials: Credentials,
     custom: BTreeMap<String, Vec<u8>>,
     deferred_sync: bool,
@@ -45,6 +46,7 @@ impl CreateLedger {
             cluster,
             id: None,
             quorum: Quorum { ensemble: 3, write: 3, ack: 2 },
+            bookies: None,
             credentials: Credentials { digest: DigestType::default(), password: Vec::new() },
             custom: BTreeMap::new(),
             deferred_sync: false,
@@ -55,6 +57,13 @@ impl CreateLedger {
     /// once `ack` have synced it. The default is 3, 3, 2.
     pub fn quorum(mut self, ensemble: usize, write: usize, ack: usize) -> Self {
         self.quorum = Quorum { ensemble, write, ack };
+        self
+    }
+
+    /// Starts on these bookies, as many as the ensemble size, whatever the placement policy says.
+    /// One that fails is replaced as usual.
+    pub fn bookies(mut self, bookies: impl IntoIterator<Item = BookieId>) -> Self {
+        self.bookies = Some(bookies.into_iter().collect());
         self
     }
 
@@ -104,7 +113,7 @@ impl CreateLedger {
     }
 
     async fn create(self) -> Result<Writer> {
-        let Self { cluster, id, quorum, credentials, custom, deferred_sync } = self;
+        let Self { cluster, id, quorum, bookies, credentials, custom, deferred_sync } = self;
         let Credentials { digest, password } = credentials;
         let Quorum { ensemble, write, ack } = quorum;
         Quorum::new(ensemble, write, ack).map_err(|_| Error::InvalidQuorum {
@@ -115,7 +124,14 @@ impl CreateLedger {
         if let Some(id) = id.filter(|&id| id > MAX_ID) {
             return Err(Error::IdTooLarge { id });
         }
-        let bookies = cluster.new_ensemble(quorum, &custom).await?;
+        let bookies = match bookies {
+            Some(bookies) if BTreeSet::from_iter(&bookies).len() == ensemble => bookies,
+            Some(_) => {
+                let reason = format!("the ensemble has {ensemble} places: give that many bookies");
+                return Err(Error::InvalidPlacement { reason });
+            }
+            None => cluster.new_ensemble(quorum, &custom).await?,
+        };
         let mut ledger = LedgerMetadata::new(quorum, bookies, digest, &password);
         ledger.custom = custom;
         let ledger = match id {
