@@ -2,6 +2,8 @@
 //! need no port, and are guarded by the directories' permissions. A running bookie looks every
 //! second.
 
+mod files;
+
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,6 +12,7 @@ use bursar_runtime::Env;
 use bursar_store::disk::Disk;
 use bursar_store::{At, DiskError};
 
+pub use self::files::{DataFile, FileKind};
 use crate::BookieConfig;
 
 /// Where a bookie keeps everything in one of its directories.
@@ -76,9 +79,9 @@ pub enum ControlError {
 /// Gives orders to the bookie that has a configuration, whether or not it is running.
 #[derive(Clone)]
 pub struct Control {
-    config: BookieConfig,
-    env: Env,
-    disk: Arc<dyn Disk>,
+    pub(crate) config: BookieConfig,
+    pub(crate) env: Env,
+    pub(crate) disk: Arc<dyn Disk>,
 }
 
 impl Control {
@@ -152,7 +155,7 @@ impl Control {
         self.any(Marker::Retired, vec![root.to_owned()]).await
     }
 
-    fn roots(&self) -> Vec<PathBuf> {
+    pub(crate) fn roots(&self) -> Vec<PathBuf> {
         [&self.config.journal_dirs[..], &self.config.ledger_dirs].concat()
     }
 

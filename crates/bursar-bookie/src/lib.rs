@@ -18,7 +18,7 @@ mod upkeep;
 
 pub use bookie::Bookie;
 pub use config::BookieConfig;
-pub use control::{Control, ControlError};
+pub use control::{Control, ControlError, DataFile, FileKind};
 pub use error::StartError;
 pub use handshake::{CertificateRoles, Security};
 pub use metrics::Metrics;

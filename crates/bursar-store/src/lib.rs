@@ -17,6 +17,7 @@ mod facts;
 mod format;
 mod health;
 mod index;
+pub mod inspect;
 mod journal;
 mod manifest;
 mod pace;

@@ -13,7 +13,7 @@ use crate::small_file::{self, Fields};
 use crate::space::{Role, Space};
 use crate::store::Shared;
 
-const FILE: &str = "MANIFEST";
+pub(crate) const FILE: &str = "MANIFEST";
 
 /// What the store as a whole has forgotten.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -63,7 +63,7 @@ impl Manifest {
         Ok(copies.into_iter().max_by_key(|copy| copy.sequence))
     }
 
-    fn decode(fields: &Fields<'_>) -> Option<Self> {
+    pub fn decode(fields: &Fields<'_>) -> Option<Self> {
         let marks = Marks {
             floor: fields.get("floor"),
             damaged: fields.get("damaged")?,

@@ -13,7 +13,7 @@ use super::stamp::Stamp;
 use crate::control::{Marker, current};
 use crate::{BookieConfig, StartError};
 
-const STAMP_FILE: &str = "VERSION";
+pub(super) const STAMP_FILE: &str = "VERSION";
 
 /// What a directory is used for, which is also the name of the subdirectory for that.
 pub(crate) const JOURNAL: &str = "journal";

@@ -7,6 +7,7 @@
 //! one counts as a loss, which the store then answers for. Paths may change.
 
 pub(crate) mod directories;
+mod offline;
 mod stamp;
 
 use std::collections::BTreeSet;
@@ -46,6 +47,21 @@ fn parse_tag(cookie: &Cookie) -> Option<(&str, u64)> {
     tag.split_once('-').and_then(|(store, losses)| Some((store, losses.parse().ok()?)))
 }
 
+async fn untagged_cookie(
+    id: &BookieId,
+    config: &BookieConfig,
+    metadata: &Metadata,
+) -> bursar_metadata::Result<Cookie> {
+    let paths = |dirs: &[PathBuf]| dirs.iter().map(|dir| dir.display().to_string()).collect();
+    Ok(Cookie {
+        bookie: id.clone(),
+        journal_dirs: paths(&config.journal_dirs),
+        ledger_dirs: paths(&config.ledger_dirs),
+        instance_id: metadata.instance_id().await?,
+        index_dirs: None,
+    })
+}
+
 pub(crate) async fn settle(
     found: Vec<Directory>,
     id: &BookieId,
@@ -54,14 +70,7 @@ pub(crate) async fn settle(
     env: &Env,
     disk: &Arc<dyn Disk>,
 ) -> Result<Identity, StartError> {
-    let paths = |dirs: &[PathBuf]| dirs.iter().map(|dir| dir.display().to_string()).collect();
-    let mut cookie = Cookie {
-        bookie: id.clone(),
-        journal_dirs: paths(&config.journal_dirs),
-        ledger_dirs: paths(&config.ledger_dirs),
-        instance_id: metadata.instance_id().await?,
-        index_dirs: None,
-    };
+    let mut cookie = untagged_cookie(id, config, metadata).await?;
     let layout = metadata.layout().await?;
     let stored = metadata.cookie(id).await?;
     let known = stored.as_ref().map(|stored| &stored.value);

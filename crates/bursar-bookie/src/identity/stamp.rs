@@ -32,11 +32,15 @@ pub(super) struct Stamp {
 }
 
 impl Stamp {
+    pub fn is_bookkeepers(text: &str) -> bool {
+        text.lines().next().is_some_and(|title| title.trim().parse::<u32>().is_ok())
+    }
+
     /// The error completes the sentence "The directory ...".
     pub fn decode(text: &str) -> Result<Self, &'static str> {
         const DAMAGED: &str =
             "has a damaged current/VERSION file; restore it, or empty the directory";
-        if text.lines().next().is_some_and(|title| title.trim().parse::<u32>().is_ok()) {
+        if Self::is_bookkeepers(text) {
             return Err("holds an Apache BookKeeper bookie's data, which Bursar does not read; \
                 start Bursar as a new bookie on empty directories, then decommission the old one");
         }
