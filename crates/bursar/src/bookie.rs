@@ -75,7 +75,7 @@ async fn serve(settings: Settings) -> Result<()> {
 
 async fn start(settings: Settings) -> Result<Bookie> {
     let env = Env::system();
-    let metadata = settings.connect(&env).await.map_err(explain)?;
+    let metadata = settings.cluster.connect(&env).await.map_err(explain)?;
     let started = Bookie::start(settings.bookie, metadata.clone(), env, Arc::new(SystemDisk)).await;
     if started.is_err() {
         metadata.close().await;

@@ -162,7 +162,8 @@ impl Subject {
 
     /// How the bookie is registered, if it is, once it has had time to reach an `awaited` mode.
     async fn registered_mode(&self, awaited: Option<Mode>) -> Result<Option<Mode>> {
-        let (id, metadata) = (self.id.parse()?, self.settings.connect(&Env::system()).await?);
+        let (id, metadata) =
+            (self.id.parse()?, self.settings.cluster.connect(&Env::system()).await?);
         let deadline = Instant::now() + PATIENCE;
         let mut mode = mode_of(&id, &metadata).await;
         let is_running = matches!(mode, Ok(Some(_)));

@@ -2,6 +2,7 @@
 
 use anyhow::{Error, Result};
 
+use super::placement;
 use super::syntax::Line;
 use super::values::{Fault, Values};
 
@@ -45,6 +46,10 @@ const HONOURED: &[(&str, &str)] = &[
     ("zkTimeout", "the metadata session's timeout"),
 ];
 
+/// The tables of honoured keys, each with whether a repeated key grows a list.
+const HONOURED_TABLES: &[(&[(&str, &str)], bool)] =
+    &[(HONOURED, false), (HONOURED_LISTS, true), (placement::KEYS, false)];
+
 /// BookKeeper's other keys, in paragraphs: a reason and a colon, then keys separated by white
 /// space. One that ends in `*` is a prefix.
 const IGNORED: &str = include_str!("ignored_keys.txt");
@@ -64,8 +69,6 @@ const REFUSED: &[(&str, When, &str)] = &[
     ("clientAuthProviderFactoryClass", When::Set, "authentication"),
     ("dataIntegrityChecking", When::True, "refilling lost entries from other bookies"),
     ("disableServerSocketBind", When::True, "running without a socket"),
-    ("enforceMinNumFaultDomainsForWrite", When::True, "placement by rack"),
-    ("enforceMinNumRacksPerWriteQuorum", When::True, "placement by rack"),
     ("httpServerTlsEnable", When::True, "TLS"),
     ("permittedStartupUsers", When::Set, "a check on who starts the bookie"),
     ("repairedPlacementPolicyNotAdheringBookieEnabled", When::True, "placement by rack"),
@@ -116,7 +119,7 @@ impl Fate {
             let is_met = when.is_met(values, &lines[0])?;
             return Ok(if is_met { Self::Noted(advice) } else { Self::Ignored(AS_IT_IS) });
         }
-        for (table, is_list) in [(HONOURED, false), (HONOURED_LISTS, true)] {
+        for &(table, is_list) in HONOURED_TABLES {
             if let Some(&(_, effect)) = table.iter().find(|row| row.0 == key) {
                 return Ok(Self::Honoured { effect, is_list });
             }
@@ -210,7 +213,7 @@ fn ignored() -> impl Iterator<Item = (&'static str, &'static str)> {
 }
 
 fn nearest_known(key: &str) -> &'static str {
-    let honoured = HONOURED.iter().chain(HONOURED_LISTS).map(|row| row.0);
+    let honoured = HONOURED_TABLES.iter().flat_map(|table| table.0).map(|row| row.0);
     let known = honoured.chain(REFUSED.iter().chain(NOTED).map(|row| row.0));
     let distance = |known: &&str| strsim::levenshtein(&key.to_lowercase(), &known.to_lowercase());
     known.chain(ignored().map(|row| row.0)).min_by_key(distance).expect("keys are known")

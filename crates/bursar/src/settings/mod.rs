@@ -1,7 +1,9 @@
 //! Reads `bk_server.conf` and `BK_<key>` variables into a bookie's typed settings.
 
 mod address;
+mod cluster;
 mod keys;
+mod placement;
 mod syntax;
 mod values;
 
@@ -11,9 +13,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bursar_bookie::BookieConfig;
-use bursar_metadata::{ConnectOptions, Metadata};
-use bursar_runtime::Env;
 
+pub use self::cluster::ClusterSettings;
 use self::keys::Remarks;
 use self::values::Values;
 use crate::open_files;
@@ -26,13 +27,11 @@ const PORT: u64 = 3181;
 const JOURNAL_DIR: &str = "/tmp/bk-txn";
 const LEDGER_DIR: &str = "/tmp/bk-data";
 const ZOOKEEPER_ROOT: &str = "/ledgers";
-const SESSION_TIMEOUT_MS: u64 = 10_000;
 
 /// All that `bursar bookie` needs.
 pub struct Settings {
     pub bookie: BookieConfig,
-    metadata_uri: String,
-    session_timeout: Duration,
+    pub cluster: ClusterSettings,
     /// If not, a full bookie exits.
     pub may_be_read_only: bool,
     pub remarks: Remarks,
@@ -51,16 +50,6 @@ impl Settings {
         Ok((keys::explain(&values, settings.as_ref().err()), settings))
     }
 
-    /// Opens a session with the bookie's cluster.
-    pub async fn connect(&self, env: &Env) -> bursar_metadata::Result<Metadata> {
-        let options = ConnectOptions {
-            session_timeout: self.session_timeout,
-            connect_timeout: self.session_timeout,
-            ..ConnectOptions::default()
-        };
-        Metadata::connect(&self.metadata_uri, options, env).await
-    }
-
     /// The bookie's name in the cluster.
     pub fn id(&self) -> String {
         self.bookie.id.as_ref().map_or_else(|| self.address(), ToString::to_string)
@@ -75,8 +64,10 @@ impl Settings {
         if let [first, _, ..] = &values.list("indexDirectories")?[..] {
             remarks.warnings.push(format!("of the indexDirectories, only {first} is used"));
         }
-        let timeout_ms = values.number("zkTimeout", 1..=JAVA_INT_MAX)?;
-        let (metadata_uri, bookie) = (metadata_uri(values)?, bookie_config(values)?);
+        if let Err(lack) = placement::check(values) {
+            remarks.warnings.push(lack.to_string());
+        }
+        let (cluster, bookie) = (ClusterSettings::of(values, None)?, bookie_config(values)?);
         let may_be_read_only = values.boolean("readOnlyModeEnabled")? != Some(false);
         if !may_be_read_only {
             if bookie.read_only {
@@ -85,13 +76,7 @@ impl Settings {
             let effect = "makes a full bookie exit, so that it cannot free its own space";
             remarks.warnings.push(values.error("readOnlyModeEnabled", effect).to_string());
         }
-        Ok(Self {
-            metadata_uri,
-            session_timeout: Duration::from_millis(timeout_ms.unwrap_or(SESSION_TIMEOUT_MS)),
-            bookie,
-            may_be_read_only,
-            remarks,
-        })
+        Ok(Self { cluster, bookie, may_be_read_only, remarks })
     }
 }
 
@@ -206,8 +191,8 @@ impl fmt::Display for Settings {
         writeln!(f, "bookie id: {id}")?;
         writeln!(f, "advertised address: {address}")?;
         writeln!(f, "listening on: {}", bookie.listen_host)?;
-        writeln!(f, "metadata: {}", self.metadata_uri)?;
-        writeln!(f, "session timeout: {:?}", self.session_timeout)?;
+        writeln!(f, "metadata: {}", self.cluster.metadata_uri)?;
+        writeln!(f, "session timeout: {:?}", self.cluster.session_timeout)?;
         for (role, dirs) in [
             ("journal", bookie.journal_dirs.as_slice()),
             ("ledger", bookie.ledger_dirs.as_slice()),

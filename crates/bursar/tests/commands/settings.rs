@@ -177,7 +177,6 @@ fn protection_that_is_switched_on_is_refused_rather_than_dropped() {
         "bookieAuthProviderFactoryClass=org.apache.bookkeeper.sasl.SASLBookieAuthProviderFactory",
         "authorizedRoles=broker",
         "zkEnableSecurity=on",
-        "enforceMinNumRacksPerWriteQuorum=true",
         "dataIntegrityChecking=true",
     ] {
         check(line).assert_refused(1, &[line, "which Bursar lacks"]);

@@ -1,0 +1,73 @@
+//! What it takes to work on a cluster from any machine: no address or directory of a bookie.
+#![allow(dead_code, reason = "the commands that use it follow")]
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use bursar_admin::Admin;
+use bursar_client::{Client, ClientBuilder};
+use bursar_metadata::{ConnectOptions, Metadata};
+use bursar_runtime::Env;
+
+use super::values::Values;
+use super::{JAVA_INT_MAX, keys, metadata_uri, placement, read};
+
+/// BookKeeper's default.
+const SESSION_TIMEOUT_MS: u64 = 10_000;
+
+#[derive(Clone)]
+pub struct ClusterSettings {
+    pub metadata_uri: String,
+    pub session_timeout: Duration,
+    client: ClientBuilder,
+}
+
+impl ClusterSettings {
+    /// Reads the file, if there is one, and this process's variables. `uri` overrides theirs.
+    pub fn load(file: Option<&Path>, uri: Option<String>) -> Result<Self> {
+        let values = read(file)?;
+        keys::review(&values)?;
+        Self::of(&values, uri)
+    }
+
+    pub(super) fn of(values: &Values, uri: Option<String>) -> Result<Self> {
+        let timeout_ms = values.number("zkTimeout", 1..=JAVA_INT_MAX)?;
+        let mut client = Client::builder().placement(placement::read(values)?);
+        if let Some(bytes) = values.number("nettyMaxFrameSizeBytes", 1024..=JAVA_INT_MAX)? {
+            client = client.max_frame_bytes(bytes as usize);
+        }
+        Ok(Self {
+            metadata_uri: uri.map_or_else(|| metadata_uri(values), Ok)?,
+            session_timeout: Duration::from_millis(timeout_ms.unwrap_or(SESSION_TIMEOUT_MS)),
+            client,
+        })
+    }
+
+    /// Opens a session with the cluster.
+    pub async fn connect(&self, env: &Env) -> bursar_metadata::Result<Metadata> {
+        self.open(false, env).await
+    }
+
+    /// As [`Self::connect`], but creates the cluster if there is none.
+    pub async fn create(&self, env: &Env) -> bursar_metadata::Result<Metadata> {
+        self.open(true, env).await
+    }
+
+    /// Connects a client, in a session of its own.
+    pub async fn admin(&self, env: &Env) -> bursar_metadata::Result<Admin> {
+        let metadata = self.connect(env).await?;
+        let client = self.client.clone().with_metadata(metadata.clone(), env.clone());
+        Ok(Admin::new(client, metadata, env.clone()))
+    }
+
+    async fn open(&self, create: bool, env: &Env) -> bursar_metadata::Result<Metadata> {
+        let options = ConnectOptions {
+            session_timeout: self.session_timeout,
+            connect_timeout: self.session_timeout,
+            create,
+            ..ConnectOptions::default()
+        };
+        Metadata::connect(&self.metadata_uri, options, env).await
+    }
+}
