@@ -117,11 +117,11 @@ impl Cluster {
     }
 }
 
-async fn ask(connection: &Connection, op: Op<'_>) -> Result<Frame, Fault> {
+pub(crate) async fn ask(connection: &Connection, op: Op<'_>) -> Result<Frame, Fault> {
     Fault::check(Outcome::Replied(connection.call(op, false).await.map_err(Fault::NoReply)?))
 }
 
-fn unavailable(bookie: &BookieId, fault: Fault) -> Error {
+pub(crate) fn unavailable(bookie: &BookieId, fault: Fault) -> Error {
     match fault {
         Fault::NoReply(bursar_transport::Error::Closed) => Error::ClientClosed,
         fault if fault.is_denial() => Error::AccessDenied { reason: format!("{bookie}: {fault}") },

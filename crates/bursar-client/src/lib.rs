@@ -45,6 +45,7 @@ mod metrics;
 pub mod placement;
 mod read;
 mod recover;
+pub mod replica;
 mod replicate;
 mod survey;
 mod transition;

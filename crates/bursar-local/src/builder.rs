@@ -5,8 +5,9 @@ use bursar_metadata::{ConnectOptions, Metadata};
 use bursar_runtime::Env;
 
 use crate::directory::Directory;
+use crate::healer::Healer;
 use crate::member::{Life, Member};
-use crate::{Cluster, Error};
+use crate::{AutorecoveryConfig, Cluster, Error};
 
 const DEFAULT_BOOKIES: usize = 3;
 /// As many as can share one bookie's default memory cap.
@@ -21,6 +22,7 @@ pub struct Builder {
     bookies: Option<usize>,
     directory: Option<PathBuf>,
     metadata_uri: Option<String>,
+    autorecovery: Option<AutorecoveryConfig>,
 }
 
 impl Builder {
@@ -40,6 +42,12 @@ impl Builder {
     /// remembers it. The default is an SQLite file in the directory.
     pub fn metadata(self, uri: impl Into<String>) -> Self {
         Self { metadata_uri: Some(uri.into()), ..self }
+    }
+
+    /// Runs autorecovery beside the bookies, so that a killed one's copies are restored on the
+    /// others. By default nothing does that.
+    pub fn autorecovery(self, config: AutorecoveryConfig) -> Self {
+        Self { autorecovery: Some(config), ..self }
     }
 
     /// Returns once every bookie is registered and serving.
@@ -89,6 +97,11 @@ impl Builder {
         // Only now have the bookies shown that this is their cluster under another address.
         if is_elsewhere && held > 0 {
             cluster.directory.save_metadata_uri(uri)?;
+        }
+        // Last, or it would take the bookies that were still starting for lost.
+        if let Some(config) = self.autorecovery {
+            let start = Healer::start(config, uri.clone(), cluster.members[0].id.clone());
+            cluster.healer = Some(cluster.run(start).await?);
         }
         Ok(cluster)
     }

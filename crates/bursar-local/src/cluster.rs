@@ -4,11 +4,13 @@ use std::{fmt, mem, panic, thread};
 
 use bursar_client::Client;
 use bursar_metadata::BookieId;
-use futures::future::join_all;
+use futures::FutureExt;
+use futures::future::{OptionFuture, join_all};
 use futures::stream::{FuturesUnordered, StreamExt};
 use tokio::runtime::Runtime;
 
 use crate::directory::Directory;
+use crate::healer::Healer;
 use crate::member::Member;
 use crate::{Builder, Error};
 
@@ -18,6 +20,7 @@ use crate::{Builder, Error};
 /// Dropping a cluster kills its bookies, waits for them and removes its temporary directory.
 pub struct Cluster {
     pub(crate) members: Vec<Member>,
+    pub(crate) healer: Option<Healer>,
     pub(crate) directory: Directory,
     metadata_uri: String,
     /// The bookies have threads of their own, so that they serve whatever the caller's runtime is
@@ -43,7 +46,13 @@ impl Cluster {
             .enable_all()
             .build()
             .map_err(Error::Threads)?;
-        Ok(Self { members: Vec::new(), directory, metadata_uri: uri, runtime: Some(runtime) })
+        Ok(Self {
+            members: Vec::new(),
+            healer: None,
+            directory,
+            metadata_uri: uri,
+            runtime: Some(runtime),
+        })
     }
 
     /// Connects a new client, on the caller's runtime.
@@ -64,6 +73,11 @@ impl Cluster {
     /// Each bookie's id and loopback port, running or not. A restart changes neither.
     pub fn bookies(&self) -> impl ExactSizeIterator<Item = (&BookieId, u16)> {
         self.members.iter().map(|member| (&member.id, member.config.port))
+    }
+
+    /// What its [autorecovery](Builder::autorecovery) is doing, if it has one.
+    pub fn autorecovery(&self) -> Option<bursar_repair::Monitor> {
+        self.healer.as_ref().map(Healer::monitor)
     }
 
     /// Ends a bookie as a crash would: it writes nothing more and says no goodbye.
@@ -91,6 +105,9 @@ impl Cluster {
 
     /// Stops every bookie cleanly.
     pub async fn stop(mut self) {
+        if let Some(healer) = self.healer.take() {
+            self.run(healer.stop()).await;
+        }
         let members = mem::take(&mut self.members);
         join_all(members.into_iter().map(|member| self.run(member.life.stop()))).await;
     }
@@ -129,6 +146,8 @@ impl Drop for Cluster {
     fn drop(&mut self) {
         let Some(runtime) = self.runtime.take() else { return };
         let kills = join_all(self.members.drain(..).map(|member| member.life.kill()));
+        let healer = OptionFuture::from(self.healer.take().map(Healer::stop));
+        let kills = healer.then(|_| kills);
         // The caller's thread may belong to a runtime, which forbids waiting for another.
         let outcome = thread::spawn(move || drop(runtime.block_on(kills))).join();
         if let Err(panic) = outcome

@@ -22,10 +22,12 @@ mod builder;
 mod cluster;
 mod directory;
 mod error;
+mod healer;
 mod member;
 mod monitors;
 
 pub use builder::Builder;
+pub use bursar_repair::AutorecoveryConfig;
 pub use cluster::Cluster;
 pub use directory::Saved;
 pub use error::Error;

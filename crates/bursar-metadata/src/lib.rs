@@ -25,6 +25,7 @@ mod metadata;
 mod progress;
 mod registry;
 mod retry;
+mod store_tag;
 mod text;
 mod underreplication;
 mod uri;

@@ -110,23 +110,20 @@ impl Metadata {
         Ok(existed)
     }
 
-    /// Takes `bookie` out of a ledger's `record`, and the ledger off the queue if that was the only
-    /// one missing. As [`Self::unmark_underreplicated`], it fails if the record has changed.
-    pub async fn unmark_bookie(
-        &self,
-        ledger: LedgerId,
-        record: &Versioned<Underreplicated>,
-        bookie: &BookieId,
-    ) -> Result<()> {
-        let mut rest = record.value.clone();
-        rest.missing.retain(|missing| missing != bookie);
-        if rest == record.value {
-            Ok(())
-        } else if rest.missing.is_empty() {
-            self.unmark_underreplicated(ledger, record.version).await.map(drop)
-        } else {
-            self.put_settled(&record_key(ledger), &rest.encode(), record.version).await.map(drop)
-        }
+    /// Takes `bookie` off a ledger's record, and the ledger off the queue if no other is on it.
+    pub async fn unmark_bookie(&self, ledger: LedgerId, bookie: &BookieId) -> Result<()> {
+        let step = || async {
+            let found = self.underreplicated(ledger).await?;
+            let Some(Versioned { mut value, version }) = found else { return Ok(()) };
+            if value.missing.extract_if(.., |missing| missing == bookie).count() == 0 {
+                Ok(())
+            } else if value.missing.is_empty() {
+                self.unmark_underreplicated(ledger, version).await.map(drop)
+            } else {
+                self.backend.put(&record_key(ledger), &value.encode(), version).await.map(drop)
+            }
+        };
+        self.retry_races(step).await
     }
 
     /// The queued ledgers' ids, with the guarantees of [`Self::list_ledgers`].

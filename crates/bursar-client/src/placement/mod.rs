@@ -33,6 +33,7 @@ mod rack;
 mod region;
 mod script;
 mod search;
+mod standing;
 #[cfg(test)]
 mod tests;
 mod weights;
@@ -50,6 +51,7 @@ use self::pulsar::Isolation;
 pub use self::rack::RackAware;
 pub use self::region::RegionAware;
 pub use self::script::Script;
+pub use self::standing::Standing;
 pub use self::weights::DiskWeights;
 pub use self::zone::ZoneAware;
 use crate::Error;

@@ -9,7 +9,7 @@ use super::choice::Choice;
 use super::pulsar::{Isolation, PulsarNode};
 use super::script::Answers;
 use super::weights::FreeSpace;
-use super::{AckSpread, Adherence, Bookie, Location, Racks, Random, Request};
+use super::{AckSpread, Adherence, Bookie, Location, Racks, Random, Standing};
 use crate::cluster::Cluster;
 use crate::{BookieId, Client, Error, LedgerMetadata, Quorum, Result};
 
@@ -48,17 +48,37 @@ impl Client {
         self.0.replacing(ledger, ensemble, exclude).await?.replace(place)
     }
 
+    /// As [`Client::choose_replacement`], but one of `candidates`, which are taken to be writable.
+    pub async fn choose_replacement_among(
+        &self,
+        ledger: &LedgerMetadata,
+        ensemble: &[BookieId],
+        place: usize,
+        candidates: &[BookieId],
+    ) -> Result<BookieId> {
+        check_shape(ledger, ensemble, place)?;
+        let spares: Vec<_> =
+            candidates.iter().filter(|id| !ensemble.contains(id)).cloned().collect();
+        self.0.choice(ledger.quorum, &ledger.custom, ensemble, &spares).await?.replace(place)
+    }
+
+    /// [`Client::adherence`], with the finer measures that tell a better ensemble from a worse.
+    pub async fn standing(
+        &self,
+        ledger: &LedgerMetadata,
+        ensemble: &[BookieId],
+    ) -> Result<Standing> {
+        check_shape(ledger, ensemble, 0)?;
+        Ok(Standing::of(&self.0.choice(ledger.quorum, &ledger.custom, ensemble, &[]).await?))
+    }
+
     /// How well `ensemble`, as a fragment of `ledger`, follows this client's placement policy.
     pub async fn adherence(
         &self,
         ledger: &LedgerMetadata,
         ensemble: &[BookieId],
     ) -> Result<Adherence> {
-        check_shape(ledger, ensemble, 0)?;
-        let policy = &self.0.settings.placement.policy;
-        Isolation::of(&ledger.custom, policy.java_class())?;
-        let request = Request { quorum: ledger.quorum, custom: &ledger.custom, candidates: &[] };
-        Ok(policy.adherence(&request, &self.0.locate(&ensemble.iter().collect::<Vec<_>>()).await?))
+        Ok(self.standing(ledger, ensemble).await?.adherence)
     }
 }
 
@@ -143,7 +163,7 @@ impl Cluster {
         let mut candidates =
             self.locate(&candidates.iter().chain(members).collect::<Vec<_>>()).await?;
         let members = candidates.split_off(candidates.len() - members.len());
-        if let Some(weights) = placement.weights {
+        if let Some(weights) = placement.weights.filter(|_| !candidates.is_empty()) {
             self.weigh(&mut candidates, weights).await?;
         }
         let suspects = self.health.suspects();

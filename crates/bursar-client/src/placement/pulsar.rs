@@ -139,21 +139,24 @@ impl Isolation {
         needed: usize,
         all: &Directory,
     ) -> Vec<Bookie> {
-        if self.primary.iter().any(|group| group == EVERY_GROUP) {
-            return candidates.to_vec();
-        }
+        let tier = |bookie: &Bookie| self.tier(&bookie.id, all);
+        let is_enough = |widest| candidates.iter().filter(|c| tier(c) <= widest).count() >= needed;
+        let widest = (0..2).find(|&widest| is_enough(widest)).unwrap_or(2);
+        candidates.iter().filter(|bookie| tier(bookie) <= widest).cloned().collect()
+    }
+
+    /// 0 for a primary group, 1 for a secondary one, 2 for no group and 3 for another.
+    pub(super) fn tier(&self, bookie: &BookieId, all: &Directory) -> usize {
         let is_in = |groups: &[String], listing: &Listing| {
             listing.groups.iter().any(|group| groups.contains(group))
         };
-        let tier = |bookie: &Bookie| match all.0.get(&bookie.id) {
+        match all.0.get(bookie) {
+            _ if self.primary.iter().any(|group| group == EVERY_GROUP) => 0,
             Some(listing) if is_in(&self.primary, listing) => 0,
             Some(listing) if is_in(&self.secondary, listing) => 1,
             None => 2,
             Some(_) => 3,
-        };
-        let is_enough = |widest| candidates.iter().filter(|c| tier(c) <= widest).count() >= needed;
-        let widest = (0..2).find(|&widest| is_enough(widest)).unwrap_or(2);
-        candidates.iter().filter(|bookie| tier(bookie) <= widest).cloned().collect()
+        }
     }
 
     pub(super) fn too_few(&self, needed: usize, found: usize) -> Error {

@@ -1,0 +1,143 @@
+//! The ledgers that one job has in hand, and how far it has got.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use bursar_client::{EntryId, LedgerId};
+use bursar_runtime::Watched;
+
+use crate::{Obstacle, Progress};
+
+/// How many blockers a [`Progress`] names.
+const BLOCKERS_SHOWN: usize = 20;
+
+pub(crate) struct Tracker(Watched<State>);
+
+#[derive(Default)]
+struct State {
+    /// Only the fields that are not derived from the rest.
+    progress: Progress,
+    /// Each with the bytes left to copy, once those have been estimated.
+    pending: BTreeMap<LedgerId, Option<u64>>,
+    estimated_bytes: u64,
+    unestimated: u64,
+    blocked: BTreeMap<LedgerId, Obstacle>,
+    /// The entries at which copies have failed.
+    unreadable: BTreeSet<(LedgerId, EntryId)>,
+    /// Copied or checked, since the last look at the speed.
+    recent_bytes: u64,
+}
+
+impl State {
+    fn remove(&mut self, ledger: LedgerId) -> Option<Option<u64>> {
+        let bytes = self.pending.remove(&ledger)?;
+        self.estimated_bytes -= bytes.unwrap_or(0);
+        self.unestimated -= u64::from(bytes.is_none());
+        Some(bytes)
+    }
+
+    fn insert(&mut self, ledger: LedgerId, bytes: Option<u64>) {
+        let bytes = bytes.or(self.remove(ledger).flatten());
+        self.estimated_bytes += bytes.unwrap_or(0);
+        self.unestimated += u64::from(bytes.is_none());
+        self.pending.insert(ledger, bytes);
+    }
+}
+
+impl Tracker {
+    pub fn new(job: String) -> Self {
+        let progress = Progress { job, ..Progress::default() };
+        Self(Watched::new(State { progress, ..State::default() }))
+    }
+
+    /// Takes a ledger in hand, or revises how much of it is left.
+    pub fn expect(&self, ledger: LedgerId, bytes: Option<u64>) {
+        // No length in a ledger's metadata may overflow the total.
+        self.0.update(|state| state.insert(ledger, bytes.map(|bytes| bytes.min(1 << 42))));
+    }
+
+    pub fn note_traffic(&self, bytes: usize) {
+        self.0.update(|state| state.recent_bytes += bytes as u64);
+    }
+
+    pub fn note_copied(&self, ledger: LedgerId, bytes: usize) {
+        self.0.update(|state| {
+            state.progress.bytes_done += bytes as u64;
+            if let Some(&Some(left)) = state.pending.get(&ledger) {
+                state.insert(ledger, Some(left.saturating_sub(bytes as u64)));
+            }
+        });
+    }
+
+    pub fn note_unreadable(&self, ledger: LedgerId, entry: EntryId) {
+        self.0.update(|state| state.unreadable.insert((ledger, entry)));
+    }
+
+    pub fn unreadable_in(&self, ledger: LedgerId, entries: &Range<EntryId>) -> Vec<EntryId> {
+        let range = (ledger, entries.start)..(ledger, entries.end);
+        self.0.read(|state| state.unreadable.range(range).map(|(_, entry)| *entry).collect())
+    }
+
+    /// Returns whether that is news.
+    pub fn block(&self, ledger: LedgerId, obstacle: &Obstacle) -> bool {
+        self.0.update(|state| {
+            state.blocked.insert(ledger, obstacle.clone()).as_ref() != Some(obstacle)
+        })
+    }
+
+    pub fn finish(&self, ledger: LedgerId) {
+        self.0.update(|state| {
+            state.progress.ledgers_done += u64::from(state.remove(ledger).is_some());
+            state.blocked.remove(&ledger);
+            state
+                .unreadable
+                .extract_if((ledger, 0)..=(ledger, EntryId::MAX), |_| true)
+                .for_each(drop);
+        });
+    }
+
+    /// Starts the counts afresh, if nothing is in hand.
+    pub fn restart_if_idle(&self) {
+        self.0.update(|State { progress, pending, .. }| {
+            if pending.is_empty() {
+                (progress.ledgers_done, progress.bytes_done) = (0, 0);
+            }
+        });
+    }
+
+    /// Works out the speed, given the time since the last call.
+    pub fn note_tick(&self, seconds: f64) {
+        self.0.update(|state| {
+            let latest = (std::mem::take(&mut state.recent_bytes) as f64 / seconds) as u64;
+            let speed = &mut state.progress.bytes_per_second;
+            *speed = match *speed {
+                _ if state.pending.is_empty() => 0,
+                0 => latest,
+                earlier => earlier.midpoint(latest),
+            };
+        });
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.0.read(|state| state.pending.is_empty())
+    }
+
+    pub async fn wait_for_work(&self) {
+        self.0.wait_for(|state| (!state.pending.is_empty()).then_some(())).await;
+    }
+
+    pub fn progress(&self) -> Progress {
+        self.0.read(|state| {
+            let Progress { ledgers_done, bytes_done, .. } = state.progress;
+            let mean_bytes = bytes_done.checked_div(ledgers_done).unwrap_or(0);
+            let blockers = state.blocked.iter().take(BLOCKERS_SHOWN);
+            Progress {
+                ledgers_total: ledgers_done + state.pending.len() as u64,
+                bytes_total: bytes_done + state.estimated_bytes + state.unestimated * mean_bytes,
+                ledgers_blocked: state.blocked.len() as u64,
+                blockers: blockers.map(|(ledger, why)| (*ledger, why.to_string())).collect(),
+                ..state.progress.clone()
+            }
+        })
+    }
+}
