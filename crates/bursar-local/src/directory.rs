@@ -10,6 +10,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use bursar_metadata::BookieId;
@@ -90,7 +91,7 @@ impl Directory {
     }
 
     pub fn lasting(path: &Path) -> Result<Self, Error> {
-        fs::create_dir_all(path).map_err(Error::at(path))?;
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(Error::at(path))?;
         let lock = File::create(path.join(LOCK_FILE)).map_err(Error::at(path))?;
         match lock.try_lock() {
             Ok(()) => Ok(Self { path: path.to_owned(), _lock: lock, _remover: None }),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -55,6 +56,12 @@ impl Database {
             reason: error.to_string(),
         })?;
         let mut all = NUDGES.lock();
+        if create {
+            // It will hold ledgers' passwords, and SQLite gives its other files the same mode.
+            // Closing a file drops this process's locks on it, so nobody may connect meanwhile.
+            // Unless the file exists, SQLite meets any error again and reports it.
+            let _ = File::options().write(true).create_new(true).mode(0o600).open(&path);
+        }
         all.retain(|_, nudges| nudges.strong_count() > 0);
         let nudges = all.get(&path).and_then(Weak::upgrade).unwrap_or_default();
         all.insert(path.clone(), Arc::downgrade(&nudges));
@@ -150,7 +157,7 @@ fn make_room(path: &Path) -> io::Result<PathBuf> {
         return Err(io::ErrorKind::InvalidFilename.into());
     };
     let missing = directory.ancestors().take_while(|ancestor| !ancestor.exists()).count();
-    fs::create_dir_all(directory)?;
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
     for parent in directory.ancestors().skip(1).take(missing) {
         File::open(parent)?.sync_all()?;
     }

@@ -3,6 +3,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
@@ -86,7 +87,7 @@ fn probe(path: &Path) -> io::Result<Probe> {
 /// Tries again if others tidy away the directory, or the file before it is locked.
 fn create_locked(directory: &Path, path: &Path) -> io::Result<File> {
     loop {
-        if let Err(error) = fs::create_dir(directory)
+        if let Err(error) = fs::DirBuilder::new().mode(0o700).create(directory)
             && (error.kind() != ErrorKind::AlreadyExists
                 || directory.is_symlink() && !directory.exists())
         {
