@@ -67,6 +67,10 @@ fn complaint(alert: AlertDescription) -> Option<&'static str> {
             "does not accept this end's certificate: it is missing, expired, untrusted or for \
              another host"
         }
+        InternalError => {
+            "gave no reason for ending the handshake, as Java does when it does not trust this \
+             end's certificate"
+        }
         HandshakeFailure | ProtocolVersion | InsufficientSecurity => {
             "ended the handshake: it wants a client certificate, or another TLS version or cipher"
         }
