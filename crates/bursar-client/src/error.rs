@@ -44,7 +44,7 @@ pub enum Error {
     WrongPassword { ledger: LedgerId },
     /// The bookies that the call needs do not accept this client's certificate or credentials, or
     /// it does not accept theirs.
-    #[error("{reason} (check the TLS and authentication settings at both ends)")]
+    #[error("{reason}; check the TLS and authentication settings at both ends")]
     AccessDenied { reason: String },
     /// The ledger was never created, or has been deleted.
     #[error("ledger {ledger} does not exist: check the id and the metadata URI")]

@@ -1,19 +1,23 @@
 use std::io::{self, Write};
 
-use anyhow::Result;
-use bursar_metadata::{ConnectOptions, Metadata};
+use anyhow::{Context, Result};
 use bursar_runtime::Env;
 
+use crate::target::TargetArgs;
+
 #[derive(clap::Args)]
+#[command(mut_arg("metadata", |flag| flag.help(METADATA_HELP)))]
 pub struct Args {
-    /// Where the metadata goes, such as zk://zk1:2181/ledgers
-    #[arg(long, value_name = "URI", env = "BURSAR_METADATA")]
-    metadata: String,
+    #[command(flatten)]
+    target: TargetArgs,
 }
 
+const METADATA_HELP: &str = "Where the metadata goes, such as zk://zk1:2181/ledgers [default: that \
+                             in --conf, else BURSAR_METADATA]";
+
 pub async fn run(args: Args) -> Result<()> {
-    let options = ConnectOptions { create: true, ..ConnectOptions::default() };
-    let metadata = Metadata::connect(&args.metadata, options, &Env::system()).await?;
+    let cluster = args.target.named()?.context("name the cluster with --metadata or --conf")?;
+    let metadata = cluster.create(&Env::system()).await?;
     metadata.close().await;
     Ok(writeln!(io::stdout(), "The cluster at {} is ready for bookies.", metadata.location())?)
 }

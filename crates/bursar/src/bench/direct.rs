@@ -3,10 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use bursar_metadata::{
-    BookieAddress, BookieId, ConnectOptions, LedgerMetadata, LedgerState, Metadata, Quorum,
-    Versioned,
-};
+use bursar_metadata::{BookieId, LedgerMetadata, LedgerState, Metadata, Quorum, Versioned};
 use bursar_protocol::{DigestType, Wire};
 use bursar_runtime::Env;
 use clap::value_parser;
@@ -15,6 +12,7 @@ use super::link::Link;
 use super::reads::Span;
 use super::report::{load_ids, save_ids};
 use super::{Load, MAX_SIZE, ONE_BOOKIE, adds, for_each, reads};
+use crate::settings::ClusterSettings;
 
 #[derive(clap::Args)]
 #[group(id = "direct", requires = "bookie")]
@@ -53,17 +51,23 @@ impl Protocol {
     }
 }
 
-pub async fn run(uri: &str, bookie: &BookieId, load: &Load, args: &Args) -> Result<()> {
+pub async fn run(
+    cluster: &ClusterSettings,
+    bookie: &BookieId,
+    load: &Load,
+    args: &Args,
+) -> Result<()> {
     ensure!(
         args.batch.is_none() || args.protocol == Protocol::V2,
         "only protocol v2 has batch reads; leave out --batch or --protocol"
     );
-    let metadata = Metadata::connect(uri, ConnectOptions::default(), &Env::system()).await?;
+    let metadata = cluster.connect(&Env::system()).await?;
     let outcome = async {
         let address = metadata.bookie_address(bookie).await?;
+        let link = Link::connect(&address, &cluster.security);
         match &args.from {
-            Some(path) => read_kept(&metadata, &address, path, load, args).await,
-            None => load_new(&metadata, bookie, &address, load, args).await,
+            Some(path) => read_kept(&metadata, link, path, load, args).await,
+            None => load_new(&metadata, bookie, link, load, args).await,
         }
     };
     let outcome = outcome.await;
@@ -74,7 +78,7 @@ pub async fn run(uri: &str, bookie: &BookieId, load: &Load, args: &Args) -> Resu
 async fn load_new(
     metadata: &Metadata,
     bookie: &BookieId,
-    address: &BookieAddress,
+    link: impl Future<Output = Result<Link>>,
     load: &Load,
     args: &Args,
 ) -> Result<()> {
@@ -87,7 +91,7 @@ async fn load_new(
     let spans: Vec<_> = ids.iter().enumerate().map(span).collect();
 
     let outcome = async {
-        let mut link = Link::connect(address)?;
+        let mut link = link.await?;
         adds::run(&mut link, &ids, load, args)?;
         if !load.no_read {
             reads::run(&mut link, &spans, load.size, args, load.json)?;
@@ -120,7 +124,7 @@ async fn close(
 
 async fn read_kept(
     metadata: &Metadata,
-    address: &BookieAddress,
+    link: impl Future<Output = Result<Link>>,
     path: &Path,
     load: &Load,
     args: &Args,
@@ -148,5 +152,5 @@ async fn read_kept(
         }
     }
     let size = size.with_context(|| format!("{} names no entries to read", path.display()))?;
-    reads::run(&mut Link::connect(address)?, &spans, size, args, load.json)
+    reads::run(&mut link.await?, &spans, size, args, load.json)
 }

@@ -1,8 +1,7 @@
 //! One connection, driven by one thread with no runtime, so that the load generator leaves the
 //! processor to the bookie and can pace itself to the microsecond.
 
-use std::io::{ErrorKind, Read, Write};
-use std::net::TcpStream;
+use std::io;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,17 +9,26 @@ use bursar_metadata::BookieAddress;
 use bursar_protocol::{
     DEFAULT_MAX_FRAME_BYTES, FRAME_PREFIX_BYTES, Op, Request, Response, Wire, frame_len,
 };
+use bursar_runtime::{Env, Stream};
+use bursar_transport::Security;
+use futures::FutureExt;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
-use tokio::time::Instant;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::{Instant, timeout};
+
+use super::socket::Socket;
 
 /// Requests are encoded this far ahead: few system calls, and still in cache for them.
 const OUTBOX_BYTES: usize = 256 << 10;
 const INBOX_BYTES: usize = 2 * DEFAULT_MAX_FRAME_BYTES;
 pub const PATIENCE: Duration = Duration::from_secs(30);
+const SILENT: &str = "the bookie has stopped answering";
 
 pub struct Link {
-    socket: TcpStream,
+    socket: Socket,
+    /// The same socket, with TLS on it if that is on.
+    stream: Box<dyn Stream>,
     outbox: Vec<u8>,
     sent: usize,
     inbox: Vec<u8>,
@@ -29,13 +37,16 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn connect(address: &BookieAddress) -> Result<Self> {
-        let socket = TcpStream::connect((address.host.as_str(), address.port))
+    pub async fn connect(address: &BookieAddress, security: &Security) -> Result<Self> {
+        let BookieAddress { host, port } = address;
+        let socket = Socket::connect(host, *port)
             .with_context(|| format!("cannot reach {address}; check that the bookie is running"))?;
-        socket.set_nodelay(true)?;
-        socket.set_nonblocking(true)?;
+        let env = Env::system();
+        let handshake = security.shake_hands(&env, host, *port, Box::new(socket.clone()));
+        let stream = timeout(PATIENCE, handshake).await.context(SILENT)?;
+        let stream = stream.with_context(|| format!("bookie {address}"))?;
         let (inbox, last_heard) = (vec![0; INBOX_BYTES], Instant::now());
-        Ok(Self { socket, outbox: Vec::new(), sent: 0, inbox, received: 0, last_heard })
+        Ok(Self { socket, stream, outbox: Vec::new(), sent: 0, inbox, received: 0, last_heard })
     }
 
     pub fn has_room(&self) -> bool {
@@ -51,29 +62,29 @@ impl Link {
     pub fn exchange(&mut self, wait: Duration) -> Result<()> {
         const LOST: &str = "lost the connection to the bookie";
         let was_full = !self.has_room();
-        if !self.outbox.is_empty() {
-            match self.socket.write(&self.outbox[self.sent..]) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                sent => self.sent += sent.context(LOST)?,
-            }
-            if self.sent == self.outbox.len() {
-                self.outbox.clear();
-                self.sent = 0;
-            }
-        }
+        self.send().now_or_never().transpose().context(LOST)?;
         if !(was_full && self.has_room()) {
             self.wait(wait)?;
         }
-        match self.socket.read(&mut self.inbox[self.received..]) {
-            Ok(0) => bail!(LOST),
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                ensure!(self.last_heard.elapsed() < PATIENCE, "the bookie has stopped answering");
-            }
-            received => {
+        match self.stream.read(&mut self.inbox[self.received..]).now_or_never() {
+            Some(Ok(0)) => bail!(LOST),
+            None => ensure!(self.last_heard.elapsed() < PATIENCE, SILENT),
+            Some(received) => {
                 self.received += received.context(LOST)?;
                 self.last_heard = Instant::now();
             }
         }
+        Ok(())
+    }
+
+    /// Safe to cancel.
+    async fn send(&mut self) -> io::Result<()> {
+        while self.sent < self.outbox.len() {
+            self.sent += self.stream.write(&self.outbox[self.sent..]).await?;
+        }
+        self.stream.flush().await?;
+        self.outbox.clear();
+        self.sent = 0;
         Ok(())
     }
 

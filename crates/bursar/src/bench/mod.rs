@@ -6,6 +6,7 @@ mod link;
 mod payloads;
 mod reads;
 mod report;
+mod socket;
 mod via_client;
 
 use std::path::PathBuf;
@@ -79,7 +80,7 @@ impl Load {
 pub async fn run(args: Args) -> Result<()> {
     let target = args.target.resolve()?;
     match args.bookie {
-        Some(bookie) => direct::run(&target.uri, &bookie, &args.load, &args.direct).await,
+        Some(bookie) => direct::run(&target.cluster, &bookie, &args.load, &args.direct).await,
         None => {
             let quorum = args.quorum.resolve(&target)?;
             target

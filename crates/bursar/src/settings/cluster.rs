@@ -9,7 +9,9 @@ use bursar_admin::Admin;
 use bursar_client::{Client, ClientBuilder};
 use bursar_metadata::{ConnectOptions, Metadata};
 use bursar_runtime::Env;
+use bursar_transport::Security;
 
+use super::security::{self, Role};
 use super::values::Values;
 use super::{JAVA_INT_MAX, keys, metadata_uri, placement, read};
 
@@ -20,6 +22,8 @@ const SESSION_TIMEOUT_MS: u64 = 10_000;
 pub struct ClusterSettings {
     pub metadata_uri: String,
     pub session_timeout: Duration,
+    /// Towards bookies.
+    pub security: Security,
     client: ClientBuilder,
 }
 
@@ -28,18 +32,22 @@ impl ClusterSettings {
     pub fn load(file: Option<&Path>, uri: Option<String>) -> Result<Self> {
         let values = read(file)?;
         keys::review(&values)?;
-        Self::of(&values, uri)
+        Self::of(&values, uri, Role::User)
     }
 
-    pub(super) fn of(values: &Values, uri: Option<String>) -> Result<Self> {
+    pub(super) fn of(values: &Values, uri: Option<String>, role: Role) -> Result<Self> {
         let timeout_ms = values.number("zkTimeout", 1..=JAVA_INT_MAX)?;
         let mut client = Client::builder().placement(placement::read(values)?);
         if let Some(bytes) = values.number("nettyMaxFrameSizeBytes", 1024..=JAVA_INT_MAX)? {
             client = client.max_frame_bytes(bytes as usize);
         }
+        let security = security::client(values, role)?;
+        client = security.tls.clone().into_iter().fold(client, ClientBuilder::tls);
+        client = security.auth.clone().into_iter().fold(client, ClientBuilder::auth);
         Ok(Self {
             metadata_uri: uri.map_or_else(|| metadata_uri(values), Ok)?,
             session_timeout: Duration::from_millis(timeout_ms.unwrap_or(SESSION_TIMEOUT_MS)),
+            security,
             client,
         })
     }
@@ -55,6 +63,11 @@ impl ClusterSettings {
     }
 
     /// Connects a client, in a session of its own.
+    pub async fn client(&self, env: &Env) -> bursar_client::Result<Client> {
+        Ok(self.client.clone().with_metadata(self.connect(env).await?, env.clone()))
+    }
+
+    /// The same, with an operator's tasks.
     pub async fn admin(&self, env: &Env) -> bursar_metadata::Result<Admin> {
         let metadata = self.connect(env).await?;
         let client = self.client.clone().with_metadata(metadata.clone(), env.clone());

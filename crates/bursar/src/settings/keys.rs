@@ -2,9 +2,9 @@
 
 use anyhow::{Error, Result};
 
-use super::placement;
 use super::syntax::Line;
 use super::values::{Fault, Values};
+use super::{placement, security};
 
 /// Each key with its effect. A repeated one grows its list.
 const HONOURED_LISTS: &[(&str, &str)] = &[
@@ -47,8 +47,13 @@ const HONOURED: &[(&str, &str)] = &[
 ];
 
 /// The tables of honoured keys, each with whether a repeated key grows a list.
-const HONOURED_TABLES: &[(&[(&str, &str)], bool)] =
-    &[(HONOURED, false), (HONOURED_LISTS, true), (placement::KEYS, false)];
+const HONOURED_TABLES: &[(&[(&str, &str)], bool)] = &[
+    (HONOURED, false),
+    (HONOURED_LISTS, true),
+    (placement::KEYS, false),
+    (security::KEYS, false),
+    (security::LIST_KEYS, true),
+];
 
 /// BookKeeper's other keys, in paragraphs: a reason and a colon, then keys separated by white
 /// space. One that ends in `*` is a prefix.
@@ -64,16 +69,11 @@ enum When {
 
 /// What Bursar cannot give, and must not run without.
 const REFUSED: &[(&str, When, &str)] = &[
-    ("authorizedRoles", When::Set, "access control"),
-    ("bookieAuthProviderFactoryClass", When::Set, "authentication"),
-    ("clientAuthProviderFactoryClass", When::Set, "authentication"),
     ("dataIntegrityChecking", When::True, "refilling lost entries from other bookies"),
     ("disableServerSocketBind", When::True, "running without a socket"),
     ("httpServerTlsEnable", When::True, "TLS"),
     ("permittedStartupUsers", When::Set, "a check on who starts the bookie"),
     ("repairedPlacementPolicyNotAdheringBookieEnabled", When::True, "placement by rack"),
-    ("tlsClientAuthentication", When::True, "TLS"),
-    ("tlsProviderFactoryClass", When::Set, "TLS"),
     ("zkEnableSecurity", When::True, "ZooKeeper ACLs"),
 ];
 

@@ -4,6 +4,7 @@ mod address;
 mod cluster;
 mod keys;
 mod placement;
+mod security;
 mod syntax;
 mod values;
 
@@ -67,7 +68,9 @@ impl Settings {
         if let Err(lack) = placement::check(values) {
             remarks.warnings.push(lack.to_string());
         }
-        let (cluster, bookie) = (ClusterSettings::of(values, None)?, bookie_config(values)?);
+        let (cluster, bookie) =
+            (ClusterSettings::of(values, None, security::Role::System)?, bookie_config(values)?);
+        remarks.warnings.extend(security::warnings(values)?);
         let may_be_read_only = values.boolean("readOnlyModeEnabled")? != Some(false);
         if !may_be_read_only {
             if bookie.read_only {
@@ -133,6 +136,7 @@ fn bookie_config(values: &Values) -> Result<BookieConfig> {
     config.advertised_host = hosts.advertised;
 
     config.read_only = values.boolean("forceReadOnlyBookie")? == Some(true);
+    config.security = security::bookie(values)?;
     set_limits(&mut config, values)?;
     set_fullness(&mut config, values)?;
     set_upkeep(&mut config, values)?;
@@ -192,6 +196,7 @@ impl fmt::Display for Settings {
         writeln!(f, "advertised address: {address}")?;
         writeln!(f, "listening on: {}", bookie.listen_host)?;
         writeln!(f, "metadata: {}", self.cluster.metadata_uri)?;
+        writeln!(f, "security: {}", security::describe(&bookie.security))?;
         writeln!(f, "session timeout: {:?}", self.cluster.session_timeout)?;
         for (role, dirs) in [
             ("journal", bookie.journal_dirs.as_slice()),

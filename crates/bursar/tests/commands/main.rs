@@ -9,6 +9,7 @@ mod kill_9;
 mod ledgers;
 mod orders;
 mod rot;
+mod security;
 mod settings;
 mod standalone;
 mod support;

@@ -51,6 +51,7 @@ bookie id: bookie-7
 advertised address: 127.0.0.1:3182
 listening on: 0.0.0.0
 metadata: zk://zk1:2181;zk2:2181/pulsar/ledgers
+security: no TLS; serves anybody
 session timeout: 30s
 journal directory: data/journal
 ledger directory: data/a
@@ -171,14 +172,7 @@ fn a_wrong_value_is_refused_with_its_line_and_key() {
 
 #[test]
 fn protection_that_is_switched_on_is_refused_rather_than_dropped() {
-    for line in [
-        "tlsProviderFactoryClass=org.apache.bookkeeper.tls.TLSContextFactory",
-        "tlsClientAuthentication=true",
-        "bookieAuthProviderFactoryClass=org.apache.bookkeeper.sasl.SASLBookieAuthProviderFactory",
-        "authorizedRoles=broker",
-        "zkEnableSecurity=on",
-        "dataIntegrityChecking=true",
-    ] {
+    for line in ["zkEnableSecurity=on", "dataIntegrityChecking=true"] {
         check(line).assert_refused(1, &[line, "which Bursar lacks"]);
     }
     check("zkEnableSecurity=false\nzkEnableSecurity=true").assert_refused(1, &["bk.conf:2"]);
@@ -224,7 +218,10 @@ fn a_key_is_called_honoured_only_if_it_has_an_effect() {
     assert_gives(outcome, &fates);
 
     for (lines, refused) in [
-        ("zkEnableSecurity=true\nauthorizedRoles=a", &["authorizedRoles", "zkEnableSecurity"][..]),
+        (
+            "disableServerSocketBind=true\npermittedStartupUsers=a",
+            &["disableServerSocketBind", "permittedStartupUsers"][..],
+        ),
         ("bookiePort=none", &["bookiePort"]),
         ("forceReadOnlyBookie=true\nreadOnlyModeEnabled=false", &["forceReadOnlyBookie"]),
     ] {
