@@ -166,7 +166,8 @@ impl Bookie {
         self.running().signal(Signal::CONT);
     }
 
-    pub(crate) fn write_conf(&self) -> PathBuf {
+    /// Writes its `bk_server.conf`, and says where.
+    pub fn write_conf(&self) -> PathBuf {
         let mut conf: String = self.settings.iter().map(|(k, v)| format!("{k}={v}\n")).collect();
         if self.kind == Kind::Java {
             // The id is the default one; naming it spares a reverse DNS lookup. The thresholds

@@ -4,7 +4,7 @@ use std::process::Command;
 
 #[test]
 fn the_benchmark_drives_both_kinds_of_bookie() {
-    assert_rows_have_ratios("v3,cold,restart", 4);
+    assert_rows_have_ratios("v3,tls,cold,restart", 6);
 }
 
 #[test]

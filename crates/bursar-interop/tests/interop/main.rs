@@ -10,6 +10,8 @@ mod java_client;
 mod membership;
 mod mixed;
 mod placement;
+mod security_recipes;
 mod tailing;
+mod tls;
 mod writing;
 mod zookeeper;

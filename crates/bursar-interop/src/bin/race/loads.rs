@@ -4,7 +4,9 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use bursar_interop::{Cluster, Report, Tool, Usage, drop_page_cache, wait_until};
+use bursar_interop::{
+    Cluster, Keytool, Report, Tool, Usage, drop_page_cache, tls_settings, wait_until,
+};
 use clap::{Args, ValueEnum, value_parser};
 
 use crate::system::System;
@@ -19,6 +21,8 @@ pub enum Load {
     Standard,
     /// 1 KiB adds on protocol v3
     V3,
+    /// 1 KiB adds over TLS: rate and CPU
+    Tls,
     /// 1 KiB adds to 10,000 ledgers
     Wide,
     /// 64 KiB adds: rate and disk bytes
@@ -93,7 +97,7 @@ impl Load {
 
     /// Each of the load's rows, once per run.
     pub fn measure(self, system: System, plan: &Plan) -> Figures {
-        let rig = || Rig { cluster: system.start(1), runs: plan.runs, shrink: plan.shrink };
+        let rig = || Rig::new(system, plan, None);
         match self {
             Self::Small => rig().time_adds(SMALL, |run| rate("Adds/s, 100 B", run)),
             Self::Standard => rig().time_adds(USUAL, |run| {
@@ -106,6 +110,12 @@ impl Load {
                 ]
             }),
             Self::V3 => rig().time_adds(ON_V3, |run| rate("Adds/s, 1 KiB, v3", run)),
+            Self::Tls => Rig::new(system, plan, Some(Keytool::default())).time_adds(USUAL, |run| {
+                vec![
+                    (Row::higher("Adds/s, 1 KiB, TLS"), run.report.get("per_second")),
+                    (Row::lower("CPU per 1 KiB add, TLS, µs"), run.cpu_us_per_add),
+                ]
+            }),
             Self::Wide => rig().time_adds(WIDE, |run| rate("Adds/s, 1 KiB, 10,000 ledgers", run)),
             Self::Large => rig().time_adds(LARGE, |run| {
                 vec![
@@ -166,9 +176,21 @@ struct Rig {
     cluster: Cluster,
     runs: u64,
     shrink: u64,
+    /// Holds the keys, if the load is over TLS.
+    keytool: Option<Keytool>,
 }
 
 impl Rig {
+    /// With TLS, Java's bookie is on its default provider, the native BoringSSL.
+    fn new(system: System, plan: &Plan, keytool: Option<Keytool>) -> Self {
+        let tls = keytool.as_ref().map(|keytool| {
+            let keys = keytool.self_signed("bookie.p12", "CN=bookie");
+            tls_settings(Some(&keys), &keys.store, false)
+        });
+        let cluster = system.start_with(1, &tls.unwrap_or_default());
+        Self { cluster, runs: plan.runs, shrink: plan.shrink, keytool }
+    }
+
     /// For loads that are too slow to warm a JIT by themselves.
     fn warmed(self) -> Self {
         self.add(USUAL.shrunk(4 * self.shrink));
@@ -255,7 +277,9 @@ impl Rig {
         let file = self.kept_ledgers();
         let file = file.to_str().expect("a UTF-8 path");
         let target = ["bench", "--json", "--metadata", &uri, "--bookie", &bookie, file_flag, file];
-        Tool::bursar(target.iter().chain(flags))
+        let conf = self.keytool.as_ref().map(|_| self.cluster.bookies[0].write_conf());
+        let conf = conf.iter().flat_map(|conf| ["--conf", conf.to_str().expect("a UTF-8 path")]);
+        Tool::bursar(target.iter().chain(flags).copied().chain(conf))
     }
 
     fn kept_ledgers(&self) -> PathBuf {

@@ -47,16 +47,24 @@ impl System {
 
     /// Starts a cluster on fresh directories.
     pub fn start(self, bookies: usize) -> Cluster {
-        if self == Self::Bursar {
-            return Cluster::running(&vec![Kind::Bursar; bookies]);
-        }
-        let mut cluster = Cluster::new(&vec![Kind::Java; bookies]);
+        self.start_with(bookies, &[])
+    }
+
+    /// The same, with further settings for every bookie.
+    pub fn start_with(self, bookies: usize, settings: &[(String, String)]) -> Cluster {
+        let kind = if self == Self::Bursar { Kind::Bursar } else { Kind::Java };
+        let mut cluster = Cluster::new(&vec![kind; bookies]);
         for bookie in &mut cluster.bookies {
-            bookie.jvm_flags = TUNED_JVM;
-            for (key, value) in TUNED_JAVA_BOOKIE {
+            for (key, value) in settings {
                 bookie.set(key, value);
             }
-            bookie.set("journalFlushWhenQueueEmpty", self == Self::JavaFlush);
+            if kind == Kind::Java {
+                bookie.jvm_flags = TUNED_JVM;
+                for (key, value) in TUNED_JAVA_BOOKIE {
+                    bookie.set(key, value);
+                }
+                bookie.set("journalFlushWhenQueueEmpty", self == Self::JavaFlush);
+            }
         }
         cluster.start();
         cluster
