@@ -6,6 +6,7 @@ mod deferred_sync;
 mod failures;
 mod inspecting;
 mod lifecycle;
+mod metrics;
 mod overflow;
 mod placement;
 mod proxied;
