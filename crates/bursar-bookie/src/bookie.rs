@@ -14,7 +14,7 @@ use crate::registration::Registration;
 use crate::service::Service;
 use crate::upkeep::forced::ForcedCollection;
 use crate::upkeep::orders::Orders;
-use crate::upkeep::{Upkeep, collector, mender, surplus};
+use crate::upkeep::{Upkeep, collector, drain_mark, mender, surplus};
 use crate::{BookieConfig, Monitor, StartError, acceptor, control, identity};
 
 /// How long a stop waits for each of the metadata store, the clients and the disks.
@@ -55,6 +55,7 @@ impl Bookie {
             None => format!("{host}:{port}").parse()?,
         };
         let identity = identity::settle(directories, &id, &config, &metadata, &env, &disk).await?;
+        let (draining, following) = drain_mark::follow(&metadata, &id).await?;
         let (store, workers) =
             Store::open(config.for_store(identity.losses), &env, disk.clone()).await?;
 
@@ -73,6 +74,7 @@ impl Bookie {
             identity.directories,
             locks.clone(),
             config.read_only,
+            draining,
             read_only.clone(),
         )
         .await;
@@ -84,11 +86,13 @@ impl Bookie {
         };
         let (admission, admitting) = Admission::new(metadata.clone(), identity.floor);
         let forced = Arc::<ForcedCollection>::default();
+        let peers = config.peers.clone().max_frame_bytes(config.max_frame_bytes);
         let mut helpers = vec![
             env.spawn(admitting),
             env.spawn(orders.run()),
             env.spawn(collector::run(upkeep.clone(), config.collection_interval, forced.clone())),
-            env.spawn(mender::run(upkeep.clone())),
+            env.spawn(mender::run(upkeep.clone(), peers)),
+            env.spawn(following),
         ];
         helpers.extend(
             config.surplus_interval.map(|interval| env.spawn(surplus::run(upkeep, interval))),

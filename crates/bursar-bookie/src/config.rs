@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use bursar_client::ClientBuilder;
 use bursar_metadata::BookieId;
 use bursar_protocol::DEFAULT_MAX_FRAME_BYTES;
 use bursar_store::StoreConfig;
@@ -57,6 +58,9 @@ pub struct BookieConfig {
     pub max_connections: usize,
     /// TLS and authentication.
     pub security: Security,
+    /// The client with which it refills itself after damage. Every bookie must admit it, this one
+    /// included.
+    pub peers: ClientBuilder,
 }
 
 impl BookieConfig {
@@ -85,6 +89,7 @@ impl BookieConfig {
             full_if_any: false,
             max_connections: usize::MAX,
             security: Security::default(),
+            peers: ClientBuilder::default(),
         }
     }
 

@@ -39,11 +39,11 @@ pub(crate) struct Identity {
 
 /// Java rejects cookie fields that it does not know, so ours travel as the index directory.
 fn tag(store: &str, losses: u64) -> Option<Vec<String>> {
-    Some(vec![format!("bursar-store-{store}-{losses}")])
+    Some(vec![format!("{}{store}-{losses}", Cookie::STORE_TAG)])
 }
 
 fn parse_tag(cookie: &Cookie) -> Option<(&str, u64)> {
-    let tag = cookie.index_dirs.as_ref()?.first()?.strip_prefix("bursar-store-")?;
+    let tag = cookie.index_dirs.as_ref()?.first()?.strip_prefix(Cookie::STORE_TAG)?;
     tag.split_once('-').and_then(|(store, losses)| Some((store, losses.parse().ok()?)))
 }
 

@@ -1,32 +1,42 @@
-//! Turns damage into flaws of particular ledgers, asks the cluster to repair those, and clears
-//! each flaw once all that this bookie should hold of the ledger has been verified.
+//! Turns damage into flaws of particular ledgers, refills those from other bookies, and clears
+//! each flaw once all that this bookie should hold of the ledger has been verified. Meanwhile the
+//! ledger is in the cluster's queue, where a worker may get to it first.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use bursar_client::ClientBuilder;
 use bursar_metadata::{LedgerMetadata, LedgerState};
 use bursar_protocol::{LedgerId, Status};
-use bursar_runtime::{HashMap, Watched};
+use bursar_repair::{Obstacle, Refill};
+use bursar_runtime::Watched;
 use bursar_store::{Flaw, Marks};
 use futures::{StreamExt, TryStreamExt, stream};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{Result, Upkeep};
 
 const FLAWS: [Flaw; 2] = [Flaw::Incomplete, Flaw::Rotten];
 const RETRY: Duration = Duration::from_secs(1);
 const REVIEW_INTERVAL: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_mins(1);
+/// Each has up to 4 MiB in flight, on top of the memory cap.
+const REFILLS_AT_ONCE: usize = 4;
 const LEDGERS_PER_READ: usize = 1000;
 /// Flags that are set together share a sync.
 const LEDGERS_AT_ONCE: usize = 64;
 
-pub(crate) async fn run(upkeep: Upkeep) {
+pub(crate) async fn run(upkeep: Upkeep, peers: ClientBuilder) {
+    let client = peers.with_metadata(upkeep.metadata.clone(), upkeep.env.clone());
+    let refill = Refill::new(&client, &upkeep.cookie.bookie);
     // Flaws from before a restart are found by the first review.
-    let mender = Mender { upkeep, has_flaws: Watched::new(true) };
+    let mender = Mender { upkeep, refill, has_flaws: Watched::new(true) };
     tokio::join!(biased; mender.assess_damage(), mender.confirm_rot(), mender.review_flaws());
 }
 
 struct Mender {
     upkeep: Upkeep,
+    refill: Refill,
     has_flaws: Watched<bool>,
 }
 
@@ -133,59 +143,135 @@ impl Mender {
     }
 
     async fn review_flaws(&self) {
-        let mut reviewed = HashMap::default();
+        let mut wanting = BTreeMap::new();
         loop {
             self.has_flaws.wait_for(|has_flaws| has_flaws.then_some(())).await;
-            sleep(REVIEW_INTERVAL).await;
+            // Flaws come in crowds.
+            sleep(RETRY).await;
             self.has_flaws.update(|has_flaws| *has_flaws = false);
-            let outcome = self.review(&mut reviewed).await;
+            let outcome = self.review(&mut wanting).await;
             if let Err(error) = &outcome {
                 tracing::warn!(%error, "cannot review the ledgers that need repair");
             }
-            self.has_flaws
-                .update(|has_flaws| *has_flaws |= outcome.is_err() || !reviewed.is_empty());
+            if outcome.is_err() || !wanting.is_empty() {
+                self.has_flaws.update(|has_flaws| *has_flaws = true);
+                sleep(REVIEW_INTERVAL).await;
+            }
         }
     }
 
-    /// `reviewed` has each flawed ledger's revision and its metadata's shape when it was
-    /// last found wanting. It is not read again until one of them changes.
-    async fn review(&self, reviewed: &mut HashMap<LedgerId, (u64, bool, bool)>) -> Result<()> {
-        let Upkeep { store, cookie, .. } = &self.upkeep;
-        let mut still_flawed = HashMap::default();
-        let mut held = self.upkeep.held();
-        while let Some(mut page) = held.try_next().await? {
-            page.retain(|(_, facts)| FLAWS.iter().any(|flaw| facts.has(*flaw)));
-            let ids: Vec<_> = page.iter().map(|(ledger, _)| *ledger).collect();
-            for (id, found) in self.upkeep.look_up(&ids).await? {
-                let (Some(ledger), Ok(revision)) = (found, store.revision(id).await) else {
-                    continue;
+    /// `wanting` has the ledgers that earlier reviews have left flawed.
+    async fn review(&self, wanting: &mut BTreeMap<LedgerId, Wanting>) -> Result<()> {
+        let (mut held, mut flawed) = (self.upkeep.held(), Vec::new());
+        while let Some(page) = held.try_next().await? {
+            let page = page.into_iter().filter(|(_, facts)| FLAWS.iter().any(|it| facts.has(*it)));
+            flawed.extend(page.map(|(ledger, _)| ledger));
+        }
+        let mended = wanting.extract_if(.., |id, _| flawed.binary_search(id).is_err());
+        mended.for_each(|(id, _)| self.refill.finish(id));
+        for &id in &flawed {
+            wanting.entry(id).or_insert_with(|| {
+                self.refill.expect(id);
+                Wanting::default()
+            });
+        }
+        for ids in flawed.chunks(LEDGERS_PER_READ) {
+            let found = self.upkeep.look_up(ids).await?.into_iter();
+            let found = found.filter_map(|(id, ledger)| Some((ledger?, wanting[&id])));
+            let mut reviews = stream::iter(Vec::from_iter(found))
+                .map(|(ledger, before)| self.review_one(ledger, before))
+                .buffer_unordered(REFILLS_AT_ONCE);
+            while let Some((id, after)) = reviews.try_next().await? {
+                match after {
+                    Some(after) => wanting.insert(id, after),
+                    None => wanting.remove(&id).inspect(|_| self.refill.finish(id)),
                 };
-                let state = (revision, is_closed(&ledger), ledger.names(&cookie.bookie));
-                if reviewed.get(&id) == Some(&state) || !self.clear_if_whole(&ledger).await? {
-                    still_flawed.insert(id, state);
-                }
             }
         }
-        *reviewed = still_flawed;
         Ok(())
+    }
+
+    /// Returns how the ledger is still wanting, if it is.
+    async fn review_one(
+        &self,
+        ledger: LedgerMetadata,
+        before: Wanting,
+    ) -> Result<(LedgerId, Option<Wanting>)> {
+        let Upkeep { store, metadata, cookie, .. } = &self.upkeep;
+        let (id, bookie) = (ledger.id, &cookie.bookie);
+        let is_news = before.state != Some(self.state_of(&ledger).await);
+        if is_news && self.clear_if_whole(&ledger).await? {
+            return Ok((id, None));
+        }
+        let mut after = before;
+        let is_due = is_news || before.retry_at.is_some_and(|at| at <= Instant::now());
+        if is_due && ledger.names(bookie) {
+            metadata.mark_underreplicated(id, std::slice::from_ref(bookie)).await?;
+            // What is left of a full disk is for fences and recovery.
+            let may_refill = !store.is_full() && metadata.autorecovery_enabled().await?;
+            let outcome = if may_refill { Some(self.refill.restore(id).await) } else { None };
+            after.retry_at = match outcome {
+                Some(Ok(())) if self.clear_if_whole(&ledger).await? => return Ok((id, None)),
+                Some(Ok(())) if !is_closed(&ledger) => {
+                    // A miss stays unknown until the ledger's end is known.
+                    store.set_flaw(id, Flaw::Rotten, false).await?;
+                    metadata.unmark_bookie(id, bookie).await?;
+                    self.refill.finish(id);
+                    None
+                }
+                Some(Err(Obstacle::Open(_))) => None,
+                _ => {
+                    after.pause = (2 * before.pause).clamp(RETRY, LONGEST_PAUSE);
+                    Some(Instant::now() + after.pause)
+                }
+            };
+        }
+        if is_due {
+            after.state = Some(self.state_of(&ledger).await);
+        }
+        Ok((id, Some(after)))
+    }
+
+    async fn state_of(&self, ledger: &LedgerMetadata) -> State {
+        let revision = self.upkeep.store.revision(ledger.id).await.ok();
+        State {
+            closed_revision: is_closed(ledger).then_some(revision),
+            is_member: ledger.names(&self.upkeep.cookie.bookie),
+            fragments: ledger.fragments.len(),
+        }
     }
 
     async fn clear_if_whole(&self, ledger: &LedgerMetadata) -> Result<bool> {
         let Upkeep { store, metadata, cookie, .. } = &self.upkeep;
-        let bookie = &cookie.bookie;
-        if is_closed(ledger)
-            && store.first_unreadable(ledger.id, ledger.entries_on(bookie)).await.is_none()
+        let (id, bookie) = (ledger.id, &cookie.bookie);
+        if !is_closed(ledger)
+            || store.first_unreadable(id, ledger.entries_on(bookie)).await.is_some()
         {
-            for flaw in FLAWS {
-                store.set_flaw(ledger.id, flaw, false).await?;
-            }
-            return Ok(true);
+            return Ok(false);
         }
-        if ledger.names(bookie) {
-            metadata.mark_underreplicated(ledger.id, std::slice::from_ref(bookie)).await?;
+        // In this order, since only the flaws bring the ledger up again after a crash.
+        metadata.unmark_bookie(id, bookie).await?;
+        for flaw in FLAWS {
+            store.set_flaw(id, flaw, false).await?;
         }
-        Ok(false)
+        Ok(true)
     }
+}
+
+/// A flawed ledger. It is left alone until its state changes, or it is time to try again.
+#[derive(Clone, Copy, Default)]
+struct Wanting {
+    state: Option<State>,
+    retry_at: Option<Instant>,
+    pause: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct State {
+    /// Once the ledger is closed, this changes only when somebody repairs it.
+    closed_revision: Option<Option<u64>>,
+    is_member: bool,
+    fragments: usize,
 }
 
 /// Clears every ledger's [`Flaw::Incomplete`], and believes a metadata store that has gone back

@@ -2,6 +2,7 @@
 //! metadata, in the right cluster.
 
 pub(crate) mod collector;
+pub(crate) mod drain_mark;
 pub(crate) mod forced;
 pub(crate) mod mender;
 pub(crate) mod orders;

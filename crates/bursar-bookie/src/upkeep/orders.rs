@@ -18,6 +18,7 @@ pub(crate) struct Orders {
     locks: Locks,
     always_read_only: bool,
     ordered_read_only: bool,
+    draining: Arc<Watched<bool>>,
     /// For whatever reason.
     read_only: Arc<Watched<bool>>,
 }
@@ -35,6 +36,7 @@ impl Orders {
         directories: Vec<Directory>,
         locks: Locks,
         always_read_only: bool,
+        draining: Arc<Watched<bool>>,
         read_only: Arc<Watched<bool>>,
     ) -> Self {
         let mut orders = Self {
@@ -43,6 +45,7 @@ impl Orders {
             locks,
             always_read_only,
             ordered_read_only: false,
+            draining,
             read_only,
         };
         orders.follow().await;
@@ -72,6 +75,7 @@ impl Orders {
     fn publish_mode(&self) -> bool {
         let (full, ordered) =
             (self.upkeep.store.is_full(), self.ordered_read_only || self.always_read_only);
+        let ordered = ordered || self.draining.read(|draining| *draining);
         if self.read_only.read(|read_only| *read_only) != (full || ordered) {
             tracing::warn!(
                 disks_full = full,

@@ -68,6 +68,8 @@ fn a_wiped_bookies_ledger_is_unknown_until_it_is_refilled_and_verified() {
         let mut writer = cluster.client().await.create(2, 2, 2).await.unwrap();
         all_succeed(send(&mut writer, 4).await).await;
         let ledger = writer.close().await.unwrap().id;
+        // Or it would refill itself at once.
+        cluster.metadata().set_autorecovery_enabled(false).await.unwrap();
         wipe_and_start(bookie).await;
         assert_stays_unknown(cluster, ledger, 0).await;
         let mark = cluster.metadata().underreplicated(ledger).await.unwrap().unwrap();
@@ -259,8 +261,7 @@ fn the_scrub_marks_a_ledger_that_nobody_reads_for_repair() {
         // Once it is repaired, the bookie stops asking.
         assert_eq!(Probe::new(cluster).recovery_add(ledgers[0], 1, 100).await, OK);
         linger().await;
-        let mark = cluster.metadata().underreplicated(ledgers[0]).await.unwrap().unwrap();
-        cluster.metadata().unmark_underreplicated(ledgers[0], mark.version).await.unwrap();
+        assert!(!is_marked(cluster, ledgers[0]).await);
         bookie.start().await;
         linger().await;
         assert!(!is_marked(cluster, ledgers[0]).await);
