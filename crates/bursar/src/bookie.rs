@@ -9,6 +9,7 @@ use bursar_runtime::Env;
 use bursar_store::SystemDisk;
 use tracing::{info, warn};
 
+use crate::autorecovery::Daemon;
 use crate::exit::{CannotStart, DiskFailed, DisksFull};
 use crate::orders::Order;
 use crate::settings::Settings;
@@ -44,46 +45,58 @@ fn check(conf: Option<&Path>) -> Result<()> {
     Ok(write!(io::stdout(), "\n{settings}")?)
 }
 
-async fn serve(settings: Settings) -> Result<()> {
-    let (ignored, may_be_read_only) = (&settings.remarks.ignored, settings.may_be_read_only);
+pub fn log_remarks(settings: &Settings) {
+    let ignored = &settings.remarks.ignored;
     if !ignored.is_empty() {
         info!("ignoring settings that have no effect on Bursar: {}", ignored.join(", "));
     }
     settings.remarks.warnings.iter().for_each(|warning| warn!("{warning}"));
+}
 
+async fn serve(settings: Settings) -> Result<()> {
+    log_remarks(&settings);
     let mut stop = pin!(stop_requested()?);
     let bookie = tokio::select! {
         biased;
         () = &mut stop => return Ok(()),
-        bookie = start(settings) => bookie?,
+        bookie = start(&settings) => bookie?,
     };
+    let mut daemon = None;
     let announce = async {
         bookie.registered().await;
+        // Any sooner, its auditor would take this very bookie for lost.
+        if settings.runs_autorecovery {
+            daemon = Some(Daemon::start(&settings, bookie.id().clone()).await?);
+        }
         info!("bookie {} is registered, and serving on port {}", bookie.id(), bookie.port());
         std::future::pending().await
     };
     let outcome = tokio::select! {
         biased;
         reason = bookie.failed() => Err(DiskFailed(reason).into()),
-        () = bookie.full(), if !may_be_read_only => Err(DisksFull.into()),
+        () = bookie.full(), if !settings.may_be_read_only => Err(DisksFull.into()),
         () = stop => Ok(()),
-        never = announce => never,
+        failure = announce => failure,
     };
+    if let Some(daemon) = daemon {
+        daemon.stop().await;
+    }
     bookie.stop().await;
     outcome.inspect(|()| info!("stopped"))
 }
 
-async fn start(settings: Settings) -> Result<Bookie> {
+async fn start(settings: &Settings) -> Result<Bookie> {
     let env = Env::system();
     let metadata = settings.cluster.connect(&env).await.map_err(explain)?;
-    let started = Bookie::start(settings.bookie, metadata.clone(), env, Arc::new(SystemDisk)).await;
+    let started =
+        Bookie::start(settings.bookie.clone(), metadata.clone(), env, Arc::new(SystemDisk)).await;
     if started.is_err() {
         metadata.close().await;
     }
     Ok(started.map_err(|error| CannotStart(error.to_string()))?)
 }
 
-fn explain(error: bursar_metadata::Error) -> Error {
+pub fn explain(error: bursar_metadata::Error) -> Error {
     match error {
         bursar_metadata::Error::Invalid(_) => anyhow!("metadataServiceUri: {error}"),
         bursar_metadata::Error::NoCluster(_) => {

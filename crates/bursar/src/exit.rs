@@ -1,4 +1,4 @@
-//! Exit codes, which are BookKeeper's. Every other failure gives 1.
+//! Exit codes, which are BookKeeper's where it has one. Every other failure gives 1.
 
 use std::process::ExitCode;
 
@@ -17,9 +17,19 @@ pub struct DiskFailed(pub String);
 #[error("the disks are full and readOnlyModeEnabled is false; free some space, or remove that key")]
 pub struct DisksFull;
 
+/// `bursar status` has found problems.
+#[derive(Debug, thiserror::Error)]
+#[error("the cluster is unhealthy")]
+pub struct Unhealthy;
+
+/// Whatever fails in the shell gives this.
+pub const SHELL_FAILURE: u8 = 255;
+
 pub fn code_of(error: &anyhow::Error) -> ExitCode {
     if error.is::<CannotStart>() {
         ExitCode::from(2)
+    } else if error.is::<Unhealthy>() {
+        ExitCode::from(3)
     } else if error.is::<DiskFailed>() || error.is::<DisksFull>() {
         ExitCode::from(5)
     } else {

@@ -1,7 +1,6 @@
 //! `ls`, `show` and `rm`, which need only the metadata store.
 
 use std::io::{self, BufWriter, Write};
-use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
 use bursar_client::{
@@ -13,10 +12,8 @@ use futures::TryStreamExt;
 use serde_json::{Map, Value, json};
 
 use crate::output::was_read;
+use crate::table::timestamp;
 use crate::target::TargetArgs;
-
-/// The start of the year 10000, which has no place in a timestamp.
-const END_OF_DATES_MILLIS: u64 = 253_402_300_800_000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -78,7 +75,7 @@ pub async fn show(LedgerArgs { id, common }: LedgerArgs) -> Result<()> {
             Ok(if json {
                 writeln!(output, "{}", to_json(&ledger))
             } else {
-                describe(&ledger, output)
+                describe(&ledger, &id.to_string(), output)
             }?)
         })
         .await
@@ -97,9 +94,9 @@ pub async fn remove(LedgerArgs { id, common }: LedgerArgs) -> Result<()> {
         .await
 }
 
-fn describe(ledger: &LedgerMetadata, output: &mut dyn Write) -> io::Result<()> {
+pub fn describe(ledger: &LedgerMetadata, id: &str, output: &mut dyn Write) -> io::Result<()> {
     let mut line = |label: &str, value: &str| writeln!(output, "{label:<9} {value}");
-    line("ledger", &ledger.id.to_string())?;
+    line("ledger", id)?;
     line("state", state_name(ledger.state))?;
     if let Some((entries, bytes)) = extent(ledger.state) {
         line("entries", &entries.to_string())?;
@@ -108,9 +105,8 @@ fn describe(ledger: &LedgerMetadata, output: &mut dyn Write) -> io::Result<()> {
     let Quorum { ensemble, write, ack } = ledger.quorum;
     line("quorum", &format!("{ensemble},{write},{ack}"))?;
     line("digest", digest_name(ledger).unwrap_or("not recorded"))?;
-    if ledger.created_millis < END_OF_DATES_MILLIS {
-        let created = UNIX_EPOCH + Duration::from_millis(ledger.created_millis);
-        line("created", &humantime::format_rfc3339_millis(created).to_string())?;
+    if let Some(created) = timestamp(ledger.created_millis) {
+        line("created", &created)?;
     }
     for fragment in &ledger.fragments {
         line(
@@ -122,20 +118,20 @@ fn describe(ledger: &LedgerMetadata, output: &mut dyn Write) -> io::Result<()> {
     for (key, value) in &ledger.custom {
         let value = match str::from_utf8(value) {
             Ok(text) => format!("{text:?}"),
-            Err(_) => format!("0x{}", hex(value)),
+            Err(_) => format!("0x{}", hex::encode(value)),
         };
         line("custom", &format!("{} = {value}", key.escape_debug()))?;
     }
     Ok(())
 }
 
-fn to_json(ledger: &LedgerMetadata) -> Value {
+pub fn to_json(ledger: &LedgerMetadata) -> Value {
     let Quorum { ensemble, write, ack } = ledger.quorum;
     let (entries, bytes) = extent(ledger.state).unzip();
     let fragment = |it: &Fragment| json!({ "first_entry": it.first_entry, "bookies": names(it) });
     let custom = ledger.custom.iter().map(|(key, value)| match str::from_utf8(value) {
         Ok(text) => (key.clone(), json!(text)),
-        Err(_) => (key.clone(), json!({ "hex": hex(value) })),
+        Err(_) => (key.clone(), json!({ "hex": hex::encode(value) })),
     });
     json!({
         "id": ledger.id,
@@ -155,7 +151,7 @@ fn to_json(ledger: &LedgerMetadata) -> Value {
     })
 }
 
-fn state_name(state: LedgerState) -> &'static str {
+pub fn state_name(state: LedgerState) -> &'static str {
     match state {
         LedgerState::Open => "open",
         LedgerState::InRecovery => "in-recovery",
@@ -164,7 +160,7 @@ fn state_name(state: LedgerState) -> &'static str {
 }
 
 /// A closed ledger's number of entries, and their bytes.
-fn extent(state: LedgerState) -> Option<(u64, u64)> {
+pub fn extent(state: LedgerState) -> Option<(u64, u64)> {
     let LedgerState::Closed { last_entry, length } = state else { return None };
     Some((last_entry.map_or(0, |last| last + 1), length))
 }
@@ -180,8 +176,4 @@ fn digest_name(ledger: &LedgerMetadata) -> Option<&'static str> {
 
 fn names(fragment: &Fragment) -> Vec<&str> {
     fragment.ensemble.iter().map(BookieId::as_str).collect()
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -1,18 +1,26 @@
 //! The `bursar` command.
 
+mod autorecovery;
 mod bench;
 mod bookie;
+mod confirm;
 mod exit;
 mod init;
+mod jobs;
 mod ledgers;
+mod moves;
 mod open_files;
 mod orders;
 mod output;
 mod read;
 mod records;
 mod settings;
+mod shell;
 mod signals;
+mod site;
 mod standalone;
+mod status;
+mod table;
 mod target;
 mod write;
 
@@ -20,7 +28,7 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tracing_subscriber::EnvFilter;
 
 #[global_allocator]
@@ -48,6 +56,20 @@ enum Command {
     Bookie(bookie::Args),
     /// Create a new cluster's metadata, unless it exists
     Init(init::Args),
+    /// Show the cluster's bookies, space and repairs, and exit with 3 if it is unhealthy
+    Status(site::SiteArgs),
+    /// Run an auditor and a worker, which restore lost copies
+    Autorecovery(autorecovery::Args),
+    /// Move all data off bookies while they still serve
+    Drain(moves::DrainArgs),
+    /// Move data from the fullest bookies to the emptiest
+    Rebalance(moves::Args),
+    /// Print or set how fast all repairs together may copy, also while they run
+    RepairRate(moves::RateArgs),
+    /// Run one of the commands of BookKeeper's shell
+    Shell(shell::Args),
+    /// Print a script that completes these commands in your shell
+    Completions { shell: clap_complete::Shell },
     /// Measure adds, reads and latency
     Bench(bench::Args),
 }
@@ -62,15 +84,21 @@ fn return_freed_memory_promptly() {
 
 fn main() -> ExitCode {
     return_freed_memory_promptly();
-    let command = match Command::try_parse() {
+    let mut words = Vec::from_iter(std::env::args_os());
+    let is_shell = words.get(1).is_some_and(|word| word == "shell");
+    if is_shell {
+        shell::respell(&mut words[2..]);
+    }
+    let fail = |code| if is_shell { ExitCode::from(exit::SHELL_FAILURE) } else { code };
+    let command = match Command::try_parse_from(words) {
         Ok(command) => command,
         Err(usage) => {
             let _ = usage.print();
-            return if usage.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+            return if usage.use_stderr() { fail(ExitCode::FAILURE) } else { ExitCode::SUCCESS };
         }
     };
     start_logging(match command {
-        Command::Bookie(_) => "bursar=info",
+        Command::Bookie(_) | Command::Autorecovery(_) => "bursar=info",
         Command::Standalone(_) => "bursar=warn",
         _ => "off",
     });
@@ -78,7 +106,7 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             let _ = writeln!(io::stderr(), "error: {error:#}");
-            exit::code_of(&error)
+            fail(exit::code_of(&error))
         }
     }
 }
@@ -96,9 +124,22 @@ fn run(command: Command) -> Result<()> {
             Command::Rm(args) => ledgers::remove(args).await,
             Command::Bookie(args) => bookie::run(args).await,
             Command::Init(args) => init::run(args).await,
+            Command::Status(args) => status::run(args).await,
+            Command::Autorecovery(args) => autorecovery::run(args).await,
+            Command::Drain(args) => moves::drain(args).await,
+            Command::Rebalance(args) => moves::rebalance(args).await,
+            Command::RepairRate(args) => moves::rate(args).await,
+            Command::Shell(args) => shell::run(args).await,
+            Command::Completions { shell } => complete(shell),
             Command::Bench(args) => bench::run(args).await,
         }
     })
+}
+
+fn complete(shell: clap_complete::Shell) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "bursar", &mut script);
+    output::was_read(io::stdout().write_all(&script).map_err(Into::into)).map(drop)
 }
 
 fn start_logging(default_filter: &str) {

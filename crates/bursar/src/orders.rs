@@ -13,6 +13,7 @@ use bursar_runtime::Env;
 use bursar_store::SystemDisk;
 use tokio::time::{Instant, sleep};
 
+use crate::confirm::confirm;
 use crate::settings::Settings;
 
 const POLL: Duration = Duration::from_millis(100);
@@ -130,17 +131,8 @@ impl Subject {
 
     async fn accept_loss(&self, force: bool) -> Result<String> {
         let id = &self.id;
-        if !force {
-            ensure!(io::stdin().is_terminal(), "accepting a loss cannot be undone; add --force");
-            write!(
-                io::stderr(),
-                "Bookie {id} will deny the entries that it has lost, so a ledger may be closed \
-                 without acknowledged ones. This cannot be undone. Go on? [y/N] "
-            )?;
-            let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-            let agreed = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");
-            ensure!(agreed, "not confirmed, so nothing was changed");
-        }
+        let harm = "a ledger may be closed without acknowledged ones, which cannot be undone";
+        confirm(force, &format!("bookie {id} will deny the entries that it has lost, so {harm}"))?;
         // An order left waiting could come to cover losses that nobody has seen yet.
         let is_running = self.registered_mode(None).await?.is_some();
         ensure!(is_running, "bookie {id} is not running; start it first");

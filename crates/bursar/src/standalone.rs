@@ -3,6 +3,7 @@ use std::pin::pin;
 
 use anyhow::Result;
 use bursar_local::Cluster;
+use bursar_repair::AutorecoveryConfig;
 
 use crate::exit::{CannotStart, DiskFailed};
 use crate::open_files;
@@ -24,7 +25,9 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     open_files::raise_limit()?;
-    let mut builder = Cluster::builder().directory(std::env::current_dir()?.join(DIRECTORY));
+    let mut builder = Cluster::builder()
+        .directory(std::env::current_dir()?.join(DIRECTORY))
+        .autorecovery(AutorecoveryConfig::default());
     if let Some(count) = args.bookies {
         builder = builder.bookies(count);
     }
@@ -59,6 +62,7 @@ fn greet(cluster: &Cluster, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "\nIn another terminal, in this directory, try:\n")?;
     writeln!(out, "  seq 1 1000000 | bursar write    # prints the ledger's id")?;
     writeln!(out, "  bursar read ID")?;
+    writeln!(out, "  bursar status")?;
     writeln!(out, "  bursar bench")?;
     writeln!(out, "\nPress Ctrl-C to stop.")
 }

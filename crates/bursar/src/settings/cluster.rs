@@ -1,10 +1,9 @@
 //! What it takes to work on a cluster from any machine: no address or directory of a bookie.
-#![allow(dead_code, reason = "the commands that use it follow")]
 
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use bursar_admin::Admin;
 use bursar_client::{Client, ClientBuilder};
 use bursar_metadata::{ConnectOptions, Metadata};
@@ -25,6 +24,8 @@ pub struct ClusterSettings {
     /// Towards bookies.
     pub security: Security,
     client: ClientBuilder,
+    /// Why the client cannot place anything.
+    placement_fault: Option<String>,
 }
 
 impl ClusterSettings {
@@ -49,7 +50,13 @@ impl ClusterSettings {
             session_timeout: Duration::from_millis(timeout_ms.unwrap_or(SESSION_TIMEOUT_MS)),
             security,
             client,
+            placement_fault: placement::check(values).err().map(|fault| fault.to_string()),
         })
+    }
+
+    /// Refuses a placement policy or a source of racks that Bursar lacks.
+    pub fn check_placement(&self) -> Result<()> {
+        self.placement_fault.clone().map_or(Ok(()), |fault| Err(anyhow!(fault)))
     }
 
     /// Opens a session with the cluster.

@@ -4,7 +4,7 @@ use anyhow::{Error, Result};
 
 use super::syntax::Line;
 use super::values::{Fault, Values};
-use super::{placement, security};
+use super::{autorecovery, formats, placement, security};
 
 /// Each key with its effect. A repeated one grows its list.
 const HONOURED_LISTS: &[(&str, &str)] = &[
@@ -50,6 +50,8 @@ const HONOURED: &[(&str, &str)] = &[
 const HONOURED_TABLES: &[(&[(&str, &str)], bool)] = &[
     (HONOURED, false),
     (HONOURED_LISTS, true),
+    (autorecovery::KEYS, false),
+    (formats::KEYS, false),
     (placement::KEYS, false),
     (security::KEYS, false),
     (security::LIST_KEYS, true),
@@ -73,13 +75,11 @@ const REFUSED: &[(&str, When, &str)] = &[
     ("disableServerSocketBind", When::True, "running without a socket"),
     ("httpServerTlsEnable", When::True, "TLS"),
     ("permittedStartupUsers", When::Set, "a check on who starts the bookie"),
-    ("repairedPlacementPolicyNotAdheringBookieEnabled", When::True, "placement by rack"),
     ("zkEnableSecurity", When::True, "ZooKeeper ACLs"),
 ];
 
 /// Ignored too, but an operator should know what is missing.
 const NOTED: &[(&str, When, &str)] = &[
-    ("autoRecoveryDaemonEnabled", When::True, "run BookKeeper's autorecovery separately"),
     ("extraServerComponents", When::Set, "Bursar loads no Java components"),
     ("httpServerEnabled", When::True, "Bursar has no HTTP server, so probe the bookie's port"),
     ("journalSyncData", When::False, "Bursar always syncs before it acknowledges"),

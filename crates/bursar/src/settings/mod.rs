@@ -1,7 +1,9 @@
 //! Reads `bk_server.conf` and `BK_<key>` variables into a bookie's typed settings.
 
 mod address;
+mod autorecovery;
 mod cluster;
+mod formats;
 mod keys;
 mod placement;
 mod security;
@@ -14,8 +16,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bursar_bookie::BookieConfig;
+use bursar_repair::AutorecoveryConfig;
 
 pub use self::cluster::ClusterSettings;
+pub use self::formats::{EntryFormat, IdFormat, load as load_formats};
 use self::keys::Remarks;
 use self::values::Values;
 use crate::open_files;
@@ -33,6 +37,9 @@ const ZOOKEEPER_ROOT: &str = "/ledgers";
 pub struct Settings {
     pub bookie: BookieConfig,
     pub cluster: ClusterSettings,
+    pub autorecovery: AutorecoveryConfig,
+    /// Whether the bookie runs an auditor and a worker too.
+    pub runs_autorecovery: bool,
     /// If not, a full bookie exits.
     pub may_be_read_only: bool,
     pub remarks: Remarks,
@@ -65,9 +72,12 @@ impl Settings {
         if let [first, _, ..] = &values.list("indexDirectories")?[..] {
             remarks.warnings.push(format!("of the indexDirectories, only {first} is used"));
         }
-        if let Err(lack) = placement::check(values) {
-            remarks.warnings.push(lack.to_string());
+        let runs_autorecovery = values.boolean("autoRecoveryDaemonEnabled")? == Some(true);
+        match placement::check(values) {
+            Err(lack) if !runs_autorecovery => remarks.warnings.push(lack.to_string()),
+            outcome => outcome?,
         }
+        let autorecovery = autorecovery::read(values)?;
         let (cluster, bookie) =
             (ClusterSettings::of(values, None, security::Role::System)?, bookie_config(values)?);
         remarks.warnings.extend(security::warnings(values)?);
@@ -79,7 +89,7 @@ impl Settings {
             let effect = "makes a full bookie exit, so that it cannot free its own space";
             remarks.warnings.push(values.error("readOnlyModeEnabled", effect).to_string());
         }
-        Ok(Self { cluster, bookie, may_be_read_only, remarks })
+        Ok(Self { cluster, autorecovery, runs_autorecovery, bookie, may_be_read_only, remarks })
     }
 }
 
@@ -221,6 +231,7 @@ impl fmt::Display for Settings {
         let which = if bookie.full_if_any { "any" } else { "every" };
         writeln!(f, "full: with {which} ledger directory over {high:.1}%, until {low:.1}%")?;
         writeln!(f, "when full: {}", if self.may_be_read_only { "read-only" } else { "exit" })?;
+        writeln!(f, "autorecovery: {}", self.runs_autorecovery)?;
         writeln!(f, "read-only: {}", bookie.read_only)
     }
 }

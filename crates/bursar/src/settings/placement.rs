@@ -131,7 +131,7 @@ fn classes(values: &Values) -> Result<(Spread, Resolver)> {
 }
 
 /// The first that is `known` is the default.
-fn class<T: Copy>(values: &Values, key: &str, known: &[(&str, T)]) -> Result<T> {
+pub fn class<T: Copy>(values: &Values, key: &str, known: &[(&str, T)]) -> Result<T> {
     let Some(name) = values.text(key)? else { return Ok(known[0].1) };
     known.iter().find(|row| row.0 == name).map(|row| row.1).ok_or_else(|| {
         values.error(key, format!("is a class that Bursar lacks; use one such as {}", known[0].0))

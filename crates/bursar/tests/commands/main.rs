@@ -7,6 +7,7 @@ mod directories;
 mod fixture;
 mod kill_9;
 mod ledgers;
+mod operating;
 mod orders;
 mod rot;
 mod security;

@@ -1,14 +1,12 @@
 //! `bursar bookie read-only`, `writable` and `accept-loss`.
 
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 
 use bursar_interop::{Peer, Sample, wait_until};
 use bursar_protocol::Status;
-use rustix::fs::{Mode, OFlags};
 use rustix::process::Signal;
-use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 
+use crate::operating::at_a_terminal;
 use crate::support::{Outcome, Sandbox};
 
 #[test]
@@ -75,14 +73,7 @@ fn a_full_bookie_is_read_only_or_exits_with_5_if_it_may_not_be() {
 }
 
 fn accept_loss_at_a_terminal(sandbox: &Sandbox, typed: &str) -> Outcome {
-    let keyboard = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
-    grantpt(&keyboard).and_then(|()| unlockpt(&keyboard)).unwrap();
-    let name = ptsname(&keyboard, Vec::new()).unwrap();
-    let terminal = rustix::fs::open(name, OFlags::RDWR | OFlags::NOCTTY, Mode::empty()).unwrap();
-    let mut keyboard = File::from(keyboard);
-    keyboard.write_all(typed.as_bytes()).unwrap();
-    let mut command = sandbox.command("bookie accept-loss --conf bk_server.conf");
-    Outcome(command.stdin(terminal).output().unwrap())
+    at_a_terminal(sandbox, "bookie accept-loss --conf bk_server.conf", typed)
 }
 
 #[test]

@@ -65,6 +65,7 @@ look for surplus copies: every 60s
 scrub: every 86400s
 full: with any ledger directory over 90.0%, until 85.0%
 when full: read-only
+autorecovery: false
 read-only: true
 ";
 
@@ -185,12 +186,11 @@ fn protection_that_is_switched_on_is_refused_rather_than_dropped() {
 fn keys_without_effect_are_reported_and_their_values_are_not() {
     let outcome = check(
         "numAddWorkerThreads=0\ndbStorage_writeCacheMaxSizeMb=\npasswd=sesame\npaswd=sesame\n\
-         ledgerDirectorys=a\njournalSyncData=false\nautoRecoveryDaemonEnabled=true",
+         ledgerDirectorys=a\njournalSyncData=false",
     );
     for remark in [
         "unknown key ledgerDirectorys; the nearest is ledgerDirectories",
         "journalSyncData=false is ignored",
-        "autoRecoveryDaemonEnabled=true is ignored",
     ] {
         assert!(outcome.stderr().contains(remark), "{remark:?} is not in: {}", outcome.stderr());
     }
