@@ -2,16 +2,11 @@
 
 use std::fmt;
 
+use crc32c::{crc32c, crc32c_append};
 use hmac::{Hmac, KeyInit, Mac};
 use sha1::{Digest, Sha1};
 
 use crate::{EntryHeader, ExplicitLac};
-
-/// The Castagnoli CRC of `bytes`.
-#[inline]
-pub fn crc32c(bytes: &[u8]) -> u32 {
-    crc32c::crc32c(bytes)
-}
 
 fn derive_key(purpose: &str, password: &[u8]) -> [u8; 20] {
     Sha1::new().chain_update(purpose).chain_update(password).finalize().into()
@@ -164,7 +159,7 @@ impl Digester {
                 digest = mac.finalize().into_bytes().into();
             }
             Algorithm::Crc32c => {
-                let crc = crc32c::crc32c_append(crc32c(header), payload);
+                let crc = crc32c_append(crc32c(header), payload);
                 digest[..4].copy_from_slice(&crc.to_be_bytes());
             }
             Algorithm::Dummy => {}

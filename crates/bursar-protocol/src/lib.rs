@@ -12,7 +12,7 @@ mod status;
 mod v2;
 mod v3;
 
-pub use digest::{DigestError, DigestType, Digester, MasterKey, crc32c};
+pub use digest::{DigestError, DigestType, Digester, MasterKey};
 pub use entry::{EntryHeader, ExplicitLac};
 pub use frame::{DEFAULT_MAX_FRAME_BYTES, DecodeError, FRAME_PREFIX_BYTES, frame_len};
 pub use message::{Bodies, NO_AUTH_NEEDED, Op, Reply, Request, Response, Status, Token, Wire};

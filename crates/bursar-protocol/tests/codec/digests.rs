@@ -1,5 +1,5 @@
 use bursar_protocol::DigestType::{Crc32, Crc32c, Dummy, Mac};
-use bursar_protocol::{DigestError, Digester, EntryHeader, ExplicitLac, MasterKey, crc32c};
+use bursar_protocol::{DigestError, Digester, EntryHeader, ExplicitLac, MasterKey};
 
 use crate::{EMPTY_PASSWORD_KEY, HEADER, HELLO, hex};
 
@@ -69,18 +69,4 @@ fn every_flipped_bit_and_every_cut_is_noticed() {
 fn a_mac_needs_the_writers_password() {
     let body = hello(&Digester::new(Mac, b"pw"));
     assert_eq!(Digester::new(Mac, b"other").verify_entry(&body), Err(DigestError::Mismatch));
-}
-
-#[test]
-fn crc32c_agrees_with_its_definition_at_every_length() {
-    let mut random = fastrand::Rng::with_seed(1);
-    let bytes: Vec<u8> = (0..5000).map(|_| random.u8(..)).collect();
-    let mut state = u32::MAX;
-    for (len, &byte) in bytes.iter().enumerate() {
-        assert_eq!(crc32c(&bytes[..len]), !state, "{len} bytes");
-        state ^= u32::from(byte);
-        for _ in 0..8 {
-            state = (state >> 1) ^ ((state & 1) * 0x82f6_3b78);
-        }
-    }
 }

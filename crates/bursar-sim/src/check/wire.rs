@@ -9,10 +9,9 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use bursar_metadata::{LedgerMetadata, LedgerState};
-use bursar_protocol::{
-    EntryHeader, EntryId, LedgerId, Op, Reply, Request, Response, Status, Wire, crc32c,
-};
+use bursar_protocol::{EntryHeader, EntryId, LedgerId, Op, Reply, Request, Response, Status, Wire};
 use bursar_runtime::{HashMap, HashSet};
+use crc32c::crc32c;
 use parking_lot::Mutex;
 
 use crate::World;

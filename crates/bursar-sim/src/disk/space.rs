@@ -5,8 +5,8 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
 
-use bursar_protocol::crc32c;
 use bursar_store::disk::BLOCK_BYTES;
+use crc32c::crc32c;
 
 use super::names::Inode;
 use super::{Drive, LEDGER_ROWS, State};
