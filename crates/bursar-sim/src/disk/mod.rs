@@ -73,6 +73,7 @@ struct State {
     tables: BTreeMap<PathBuf, BTreeMap<Bytes, Bytes>>,
     damaged_tables: BTreeSet<PathBuf>,
     volume_bytes: u64,
+    read_bytes: u64,
     /// What other parties take, by volume.
     foreign_bytes: BTreeMap<u64, u64>,
     /// Locked directories and open tables, with who holds them.
@@ -116,6 +117,11 @@ impl Drive {
     /// The disks as one process sees them. Once that is dead, its calls have no effect.
     pub fn mount(&self, process: &Process) -> Arc<dyn Disk> {
         Arc::new(Mount { drive: self.clone(), process: process.clone() })
+    }
+
+    /// How much has been asked of its files so far.
+    pub fn read_bytes(&self) -> u64 {
+        self.0.state.lock().read_bytes
     }
 
     /// Counts matching calls, and lets them pass.

@@ -271,6 +271,7 @@ impl File for OpenFile {
         // No buffer may be sized by a length that was torn or has rotted.
         assert!(len <= 128 << 20, "a read asks for {len} bytes");
         let read = |state: &mut State| {
+            state.read_bytes += len as u64;
             let contents = &state.files[self.inode];
             match contents.bad_sectors.range(offset..offset + len as u64).next() {
                 Some(_) => Err(io::Error::other("simulated bad sector")),

@@ -14,6 +14,7 @@ mod full_disks;
 mod lost_replies;
 mod memory;
 mod probe;
+mod read_ahead;
 mod recovery;
 mod restart;
 mod script;

@@ -88,7 +88,7 @@ impl Store {
         let mut gather = Gather::new(first, limit, out);
         let mut lac = self.gather(ledger, &mut gather);
         if gather.out.is_empty()
-            && let Some(coming) = self.0.windows.coming((ledger, first))
+            && let Some(coming) = self.0.windows.coming(ledger, first)
         {
             // Its errors and misses may be older than this request, so they do not count.
             let _ = coming.await;
@@ -144,20 +144,25 @@ impl Store {
         let is_moving = gather.next > window.entries[0].0 + 1 || window.entries.len() == 1;
         if is_moving && window.has_sequel.swap(false, Ordering::Relaxed) {
             let bytes = (4 * window.weight).min(self.0.windows.room()).max(FIRST_WINDOW_BYTES);
-            self.read_ahead(ledger, window.last() + 1, self.window_bytes(bytes));
+            self.read_ahead(ledger, window, self.window_bytes(bytes));
         }
         if gather.next > window.last() {
             self.0.windows.finish(ledger, window);
         }
     }
 
-    fn read_ahead(&self, ledger: LedgerId, first: EntryId, bytes: usize) {
-        let shared = self.0.clone();
-        if !shared.has_room_for_reading(bytes) || shared.windows.covering(ledger, first).is_some() {
+    fn read_ahead(&self, ledger: LedgerId, after: &Window, bytes: usize) {
+        let (shared, first) = (self.0.clone(), after.last() + 1);
+        if !shared.has_room_for_reading(bytes)
+            || shared.windows.covering(ledger, first).is_some()
+            || shared.windows.coming(ledger, first).is_some()
+        {
             return;
         }
+        // A reader that asks for several batches at once is soon past a window's first entry.
+        let span = (first - after.entries[0].0).saturating_mul(bytes.div_ceil(after.weight) as u64);
         let fetch = shared.clone().fetch(ledger, first, bytes, false).boxed();
-        let fetch = shared.windows.expect((ledger, first), fetch);
+        let fetch = shared.windows.expect(ledger, first..first.saturating_add(span), fetch);
         let task = self.0.env.spawn(async move {
             let _ = fetch.await;
             shared.windows.arrived((ledger, first));

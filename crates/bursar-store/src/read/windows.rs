@@ -3,11 +3,11 @@
 //! It only ever says that an entry is there. A miss proves nothing.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use bursar_protocol::{EntryId, LedgerId, Status};
-use bursar_runtime::HashMap;
 use bytes::Bytes;
 use futures::future::{BoxFuture, FutureExt, Shared, WeakShared};
 use parking_lot::Mutex;
@@ -56,14 +56,15 @@ struct Rank {
 
 #[derive(Default)]
 struct State {
+    /// No window lies within another, so the last to start before an entry reaches furthest.
     by_first: BTreeMap<Key, (Arc<Window>, Rank)>,
     by_rank: BTreeMap<Rank, Key>,
     inserted: u64,
     bytes: usize,
     /// Those of large windows that nobody has finished. Small ones are mostly random reads'.
     unread_bytes: usize,
-    /// Windows being read ahead. Each is driven by a task of its own.
-    coming: HashMap<Key, WeakShared<Fetch>>,
+    /// Windows being read ahead, with where each is expected to end. Each has a task of its own.
+    coming: BTreeMap<Key, (EntryId, WeakShared<Fetch>)>,
     /// Counts dropped ledgers, so that a window read before a drop is not cached after it.
     epoch: u64,
 }
@@ -74,9 +75,7 @@ impl Windows {
     }
 
     pub fn covering(&self, ledger: LedgerId, entry: EntryId) -> Option<Arc<Window>> {
-        let state = self.state.lock();
-        let (_, (window, _)) = state.by_first.range((ledger, 0)..=(ledger, entry)).next_back()?;
-        (entry <= window.last()).then(|| window.clone())
+        self.state.lock().covering(ledger, entry).cloned()
     }
 
     pub fn bytes(&self) -> usize {
@@ -92,9 +91,28 @@ impl Windows {
         if state.epoch != epoch {
             return;
         }
+        let (first, last) = (window.entries[0].0, window.last());
+        // A window with a gap, where a copy was rotten or missing, makes way for a newer one.
+        let surrounding = state.covering(ledger, first).filter(|other| other.last() >= last);
+        if let Some(other) = surrounding {
+            if other
+                .entries_from(first)
+                .get(window.entries.len() - 1)
+                .is_some_and(|at| at.0 == last)
+            {
+                return;
+            }
+            let key = (ledger, other.entries[0].0);
+            state.remove(key);
+        }
+        let later = state.by_first.range((ledger, first)..=(ledger, last));
+        let within = later.filter(|(_, (other, _))| other.last() <= last).map(|(key, _)| *key);
+        for key in Vec::from_iter(within) {
+            state.remove(key);
+        }
         state.inserted += 1;
         let rank = Rank { is_unread: true, age: state.inserted };
-        state.put((ledger, window.entries[0].0), window.clone(), rank);
+        state.put((ledger, first), window.clone(), rank);
         while state.bytes > self.limit_bytes
             && let Some((_, &key)) = state.by_rank.first_key_value()
         {
@@ -125,10 +143,10 @@ impl Windows {
         }
     }
 
-    /// Lets readers wait for `fetch` instead of repeating it, until `arrived`.
-    pub fn expect(&self, key: Key, fetch: Fetch) -> Shared<Fetch> {
-        let fetch = fetch.shared();
-        self.state.lock().coming.extend(fetch.downgrade().map(|weak| (key, weak)));
+    /// Lets readers of about these entries wait for `fetch` instead of repeating it, until `arrived`.
+    pub fn expect(&self, ledger: LedgerId, entries: Range<EntryId>, fetch: Fetch) -> Shared<Fetch> {
+        let (fetch, key) = (fetch.shared(), (ledger, entries.start));
+        self.state.lock().coming.extend(fetch.downgrade().map(|weak| (key, (entries.end, weak))));
         fetch
     }
 
@@ -136,14 +154,20 @@ impl Windows {
         self.state.lock().coming.remove(&key);
     }
 
-    pub fn coming(&self, key: Key) -> Option<Shared<Fetch>> {
-        self.state.lock().coming.get(&key)?.upgrade()
+    pub fn coming(&self, ledger: LedgerId, entry: EntryId) -> Option<Shared<Fetch>> {
+        let state = self.state.lock();
+        let (_, (end, fetch)) = state.coming.range((ledger, 0)..=(ledger, entry)).next_back()?;
+        (entry < *end).then(|| fetch.upgrade())?
     }
 }
 
 impl State {
+    fn covering(&self, ledger: LedgerId, entry: EntryId) -> Option<&Arc<Window>> {
+        let (_, (window, _)) = self.by_first.range((ledger, 0)..=(ledger, entry)).next_back()?;
+        (entry <= window.last()).then_some(window)
+    }
+
     fn put(&mut self, key: Key, window: Arc<Window>, rank: Rank) {
-        self.remove(key);
         self.bytes += window.weight;
         self.unread_bytes += unread_bytes(&window, rank);
         self.by_rank.insert(rank, key);
