@@ -170,3 +170,32 @@ fn speculative_reads_get_around_a_frozen_bookie() {
     assert_same(&reader.read(0..30).unwrap(), &written);
     assert!(start.elapsed() < LONG, "the reads waited for their timeout");
 }
+
+#[test]
+fn a_frozen_bookie_gets_no_new_ledger_once_reads_have_timed_out_on_it() {
+    let cluster = cluster_of(3);
+    let watchful = [
+        ("readEntryTimeoutSec", "1"),
+        ("bookieHealthCheckEnabled", "true"),
+        ("bookieHealthCheckIntervalSeconds", "1"),
+        ("bookieErrorThresholdPerInterval", "1"),
+    ];
+    let client = JavaClient::with(&cluster.uri(), Protocol::V3, &watchful);
+    let writer = client.create(Quorum(3, 3, 3), Crc32c, PASSWORD);
+    let written = entries::small(writer.id, 30);
+    writer.append(&written);
+    writer.close().unwrap();
+    let reader = client.open(writer.id, PASSWORD).unwrap();
+    let frozen = cluster.bookies[0].id();
+    let is_chosen = || {
+        let ledger = client.create(Quorum(2, 2, 2), Crc32c, PASSWORD);
+        client.metadata(ledger.id).fragments[0].bookies.contains(&frozen)
+    };
+    wait_until("the bookie is chosen while it is well", is_chosen);
+
+    cluster.bookies[0].pause();
+    assert_same(&reader.read(0..30).unwrap(), &written);
+    // By chance, it would be in two ensembles of three.
+    wait_until("the bookie is passed over", || !(0..30).any(|_| is_chosen()));
+    assert!(cluster.registration(0).is_some(), "it has left the registry instead");
+}
