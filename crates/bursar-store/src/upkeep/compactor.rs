@@ -164,16 +164,12 @@ impl Compactor<'_> {
         for (dir, _chosen) in shared.space.by_free_space(Role::Ledgers).await {
             if shared.space.make_room(dir, bytes, Claim::Urgent).await {
                 let name = shared.new_segment_name();
-                let written = match self.copy(live, victims, dir, name).await {
-                    Ok(Some(summary)) => Ok(summary),
-                    // Like a full disk, a source that cannot be read is not this directory's fault.
-                    Ok(None) => Err(io::ErrorKind::StorageFull.into()),
-                    Err(error) => Err(error),
+                let Some(written) = self.copy(live, victims, dir, name).await.transpose() else {
+                    shared.discard(dir, name).await;
+                    return Ok(None);
                 };
-                return Ok(shared
-                    .install(dir, name, written)
-                    .await?
-                    .map(|summary| (name, summary)));
+                let installed = shared.install(dir, name, written).await?;
+                return Ok(installed.map(|summary| (name, summary)));
             }
         }
         shared.space.check_any(Role::Ledgers).map(|()| None)

@@ -103,9 +103,14 @@ impl Shared {
             }
         };
         if installed.is_none() {
-            let _ = self.disk.remove(&scratch).await;
+            self.discard(dir, name).await;
         }
         Ok(installed)
+    }
+
+    /// Removes an [`Output`]. Failing that, the next start does.
+    pub(super) async fn discard(&self, dir: usize, name: SegmentName) {
+        let _ = self.disk.remove(&self.space.path(dir).join(name.scratch_name())).await;
     }
 
     /// False if the file is certainly still where it was. Any other failure leaves it unknown
