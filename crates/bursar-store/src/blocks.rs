@@ -1,44 +1,82 @@
 use std::ops::{Deref, DerefMut};
 
 use bytes::Bytes;
+use memmap2::MmapMut;
 
 use crate::disk::BLOCK_BYTES;
 
+const HUGE_PAGE_BYTES: usize = 2 << 20;
+/// A buffer larger than this gets pages of its own from the kernel.
+pub(crate) const LARGE_BYTES: usize = HUGE_PAGE_BYTES / 2;
+
 /// A growable buffer that starts on a block boundary, as direct I/O demands.
 pub(crate) struct Blocks {
-    memory: Vec<u8>,
+    memory: Memory,
     start: usize,
+}
+
+/// Never grows by itself, which would move it off the boundary.
+enum Memory {
+    Heap(Vec<u8>),
+    /// Huge pages, and how much of them is in use. Direct I/O pays for each stretch of physical
+    /// memory that it touches: on a virtual disk, scattered pages measured half the throughput.
+    Huge(MmapMut, usize),
 }
 
 impl Blocks {
     pub fn with_capacity(bytes: usize) -> Self {
-        let mut memory =
-            Vec::<u8>::with_capacity(bytes.next_multiple_of(BLOCK_BYTES) + BLOCK_BYTES);
-        let start = memory.as_ptr().addr().wrapping_neg() % BLOCK_BYTES;
-        memory.resize(start, 0);
-        Self { memory, start }
+        if bytes > LARGE_BYTES {
+            // The extra page is room to start on a boundary. What is not touched takes no memory.
+            let len = bytes.next_multiple_of(HUGE_PAGE_BYTES) + HUGE_PAGE_BYTES;
+            let pages = MmapMut::map_anon(len).expect("out of memory");
+            #[cfg(target_os = "linux")]
+            let _ = pages.advise(memmap2::Advice::HugePage);
+            let start = pages.as_ptr().addr().wrapping_neg() % HUGE_PAGE_BYTES;
+            return Self { memory: Memory::Huge(pages, start), start };
+        }
+        let mut heap = Vec::<u8>::with_capacity(bytes.next_multiple_of(BLOCK_BYTES) + BLOCK_BYTES);
+        let start = heap.as_ptr().addr().wrapping_neg() % BLOCK_BYTES;
+        heap.resize(start, 0);
+        Self { memory: Memory::Heap(heap), start }
     }
 
     pub fn zeroed(bytes: usize) -> Self {
         let mut blocks = Self::with_capacity(bytes);
-        blocks.resize(bytes);
+        match &mut blocks.memory {
+            // They come as zeros.
+            Memory::Huge(_, end) => *end += bytes,
+            Memory::Heap(_) => blocks.resize(bytes),
+        }
         blocks
     }
 
     /// The bytes of memory held.
     pub fn weight(&self) -> usize {
-        self.memory.capacity()
+        self.capacity() + BLOCK_BYTES
     }
 
     #[inline]
     pub fn extend(&mut self, bytes: &[u8]) {
         self.make_room(self.len() + bytes.len());
-        self.memory.extend_from_slice(bytes);
+        match &mut self.memory {
+            Memory::Heap(heap) => heap.extend_from_slice(bytes),
+            Memory::Huge(pages, end) => {
+                pages[*end..][..bytes.len()].copy_from_slice(bytes);
+                *end += bytes.len();
+            }
+        }
     }
 
     pub fn resize(&mut self, len: usize) {
         self.make_room(len);
-        self.memory.resize(self.start + len, 0);
+        let new_end = self.start + len;
+        match &mut self.memory {
+            Memory::Heap(heap) => heap.resize(new_end, 0),
+            Memory::Huge(pages, end) => {
+                pages[new_end.min(*end)..new_end].fill(0);
+                *end = new_end;
+            }
+        }
     }
 
     pub fn pad_to_block(&mut self) {
@@ -46,13 +84,24 @@ impl Blocks {
     }
 
     pub fn freeze(self) -> Bytes {
-        Bytes::from(self.memory).slice(self.start..)
+        match self.memory {
+            Memory::Heap(heap) => Bytes::from(heap).slice(self.start..),
+            Memory::Huge(pages, end) => Bytes::from_owner(pages).slice(self.start..end),
+        }
     }
 
-    /// The vector must never grow by itself, which would move it off the boundary.
+    /// The length that it can reach without moving.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        match &self.memory {
+            Memory::Heap(heap) => heap.capacity() - self.start,
+            Memory::Huge(pages, _) => pages.len() - HUGE_PAGE_BYTES,
+        }
+    }
+
     #[inline]
     fn make_room(&mut self, len: usize) {
-        if self.start + len > self.memory.capacity() {
+        if len > self.capacity() {
             self.grow(len);
         }
     }
@@ -60,7 +109,7 @@ impl Blocks {
     #[cold]
     fn grow(&mut self, len: usize) {
         let mut larger = Self::with_capacity(len.max(2 * self.len()));
-        larger.memory.extend_from_slice(self);
+        larger.extend(self);
         *self = larger;
     }
 }
@@ -70,12 +119,41 @@ impl Deref for Blocks {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        &self.memory[self.start..]
+        match &self.memory {
+            Memory::Heap(heap) => &heap[self.start..],
+            Memory::Huge(pages, end) => &pages[self.start..*end],
+        }
     }
 }
 
 impl DerefMut for Blocks {
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.memory[self.start..]
+        match &mut self.memory {
+            Memory::Heap(heap) => &mut heap[self.start..],
+            Memory::Huge(pages, end) => &mut pages[self.start..*end],
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_stays_aligned_and_whole_as_it_grows_and_pads_with_zeros() {
+        let (mut blocks, mut model) = (Blocks::with_capacity(0), Vec::new());
+        for round in 1..=40_u8 {
+            let piece = vec![round; 150_001];
+            blocks.extend(&piece);
+            model.extend(&piece);
+            blocks.resize(blocks.len() - 5000);
+            blocks.pad_to_block();
+            model.truncate(model.len() - 5000);
+            model.resize(model.len().next_multiple_of(BLOCK_BYTES), 0);
+            assert_eq!(blocks.as_ptr().addr() % BLOCK_BYTES, 0);
+            assert!(*blocks == *model && blocks.weight() >= model.len());
+        }
+        assert!(blocks.freeze() == model);
+        assert!(*Blocks::zeroed(3 << 20) == *vec![0; 3 << 20]);
     }
 }

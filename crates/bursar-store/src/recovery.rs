@@ -27,7 +27,7 @@ use crate::recent::Recent;
 use crate::sealed::Sealed;
 use crate::space::{Role, Space};
 use crate::stats::Stats;
-use crate::store::{READ_THREADS, Shared};
+use crate::store::{LOOKUP_THREADS, READ_THREADS, Shared};
 use crate::upkeep::sealer::Closed;
 use crate::upkeep::unless_full;
 
@@ -91,6 +91,7 @@ pub(crate) async fn recover(
         rot: Default::default(),
         failure: Default::default(),
         read_threads: Semaphore::new(READ_THREADS),
+        lookup_threads: Semaphore::new(LOOKUP_THREADS),
         reading_memory: Semaphore::new(sizes.reading_bytes >> 10),
         env,
         disk,

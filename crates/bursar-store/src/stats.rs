@@ -7,6 +7,7 @@ use bursar_runtime::metrics::{Counter, Exposition, Gauge, Latency, Summary};
 use tokio::time::Instant;
 
 use crate::Store;
+use crate::catalog::Holdings;
 use crate::disk::Volume;
 use crate::error::DiskError;
 use crate::space::Role;
@@ -140,14 +141,17 @@ impl Store {
         let ((page, next), shared) = (self.ledgers(first).await?, self.0.clone());
         let count = async move {
             let mut census = Census { ledgers: page.len() as u64, entries: 0 };
-            for (ledger, facts) in page {
-                let mut sealed = shared.catalog.load(ledger).await.map_err(|_| Status::Io)?;
+            let (ledgers, facts): (Vec<_>, Vec<_>) = page.into_iter().unzip();
+            let mut facts = facts.into_iter();
+            let count = |ledger, mut sealed: Holdings| {
+                let facts = facts.next().expect("one for each ledger");
                 sealed.merge(&facts, &[], |_| ());
                 let recent = shared.recent.read();
                 let parts = recent.unsealed(ledger).filter(|(_, part)| facts.covers(&part.facts));
                 census.entries += parts.map(|(_, part)| part.slots.len() as u64).sum::<u64>();
                 census.entries += sealed.extents.iter().map(|it| u64::from(it.count)).sum::<u64>();
-            }
+            };
+            shared.catalog.load_each(&ledgers, count).await.map_err(|_| Status::Io)?;
             Ok((census, next))
         };
         self.0.run_read(count).await

@@ -21,13 +21,15 @@ use crate::pace::Pace;
 use crate::read::windows::Windows;
 use crate::recent::Recent;
 use crate::sealed::Sealed;
-use crate::space::Space;
+use crate::space::{RETRY, Space};
 use crate::stats::Stats;
 use crate::upkeep::compaction::Compaction;
 use crate::watchers::Watchers;
 
 /// Disk reads in flight.
 pub(crate) const READ_THREADS: usize = 32;
+/// Catalog lookups in flight. They are apart, since fences and a writer's first add wait for them.
+pub(crate) const LOOKUP_THREADS: usize = 8;
 
 pub(crate) struct Shared {
     pub env: Env,
@@ -49,6 +51,7 @@ pub(crate) struct Shared {
     pub rot: Watched<BTreeSet<(LedgerId, EntryId)>>,
     pub failure: Watched<Option<DiskError>>,
     pub read_threads: Semaphore,
+    pub lookup_threads: Semaphore,
     /// In KiB.
     pub reading_memory: Semaphore,
     /// Last, so that it is dropped after every file is closed.
@@ -114,7 +117,8 @@ impl Shared {
         }
         let shared = self.clone();
         let load = async move { shared.check_catalog(shared.catalog.load(ledger).await).await };
-        self.run_read(load).await.map_err(|_| Status::Io)
+        let _thread = self.lookup_threads.acquire().await;
+        self.env.run_blocking(load).await.map_err(|_| Status::Io)
     }
 
     /// A damaged catalog ends the store, and is rebuilt by the next start. Blocks.
@@ -218,13 +222,13 @@ impl Store {
     /// Stages an explicit LAC, which is kept unless a higher one is held. Pollers hear of it at once.
     pub fn stage_lac(&self, key: MasterKey, body: &[u8]) -> Result<Ticket, NotStaged> {
         let explicit = ExplicitLac::parse(body).filter(|_| body.len() <= MAX_EXPLICIT_LAC_BYTES);
-        let ledger = explicit.ok_or(NotStaged::Refused(Status::BadRequest))?.ledger;
+        let ExplicitLac { ledger, lac } = explicit.ok_or(NotStaged::Refused(Status::BadRequest))?;
         let mut appender = self.appender(ledger);
         let batch =
             appender.staging().set_explicit_lac(ledger, &key, &Bytes::copy_from_slice(body))?;
         let ticket = appender.ticket(batch);
         drop(appender);
-        self.0.watchers.wake([ledger].into_iter());
+        self.0.watchers.announce([(ledger, lac)].into_iter());
         Ok(ticket)
     }
 
@@ -267,6 +271,13 @@ impl Store {
         }
     }
 
+    /// Waits until more ledgers can be dropped within the memory cap.
+    pub async fn room_for_drops(&self) {
+        while self.0.catalog.is_behind_on_drops() {
+            tokio::time::sleep(RETRY).await;
+        }
+    }
+
     /// Forgets a ledger, unless it was admitted or written to since `loaded` was taken. The
     /// grounds must have been established after that. Says whether it did.
     pub fn drop_ledger(&self, loaded: Loaded) -> bool {
@@ -290,7 +301,7 @@ impl Store {
     /// Waits until a ledger's LAC passes `previous`, or it is newly fenced or dropped. A ledger
     /// that is unknown may just not have been written to yet.
     pub async fn await_lac(&self, ledger: LedgerId, previous: Option<EntryId>) {
-        let watch = self.0.watchers.watch(ledger);
+        let watch = self.0.watchers.watch(ledger, previous);
         let (mut was_fenced, mut was_known) = (None, false);
         loop {
             let news = watch.news();

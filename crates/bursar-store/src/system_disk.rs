@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use fjall::config::{FilterPolicy, PartitioningPolicy};
 
 use crate::blocks::Blocks;
 use crate::disk::{BLOCK_BYTES, Disk, File, Table, Volume};
@@ -77,7 +78,7 @@ impl Disk for SystemDisk {
                 .max_cached_files(Some(32))
                 .worker_threads(1)
                 .open()?;
-            let rows = database.keyspace("catalog", fjall::KeyspaceCreateOptions::default)?;
+            let rows = database.keyspace("catalog", keyspace_options)?;
             fjall::Result::Ok(LsmTable { rows, removed: AtomicUsize::new(0), _database: database })
         };
         Ok(Arc::new(open().map_err(table_error)?))
@@ -149,6 +150,14 @@ impl File for SystemFile {
     async fn sync(&self) -> io::Result<()> {
         self.0.sync_data()
     }
+}
+
+/// Every lookup is a short scan, which no filter helps. An index that is read whole, as it is by
+/// default in the upper levels, would not fit in the cache and be read again for each.
+fn keyspace_options() -> fjall::KeyspaceCreateOptions {
+    fjall::KeyspaceCreateOptions::default()
+        .filter_policy(FilterPolicy::disabled())
+        .index_block_partitioning_policy(PartitioningPolicy::all(true))
 }
 
 /// Rows are only ever ingested as sorted runs, so there is no log to replay at start.

@@ -2,27 +2,39 @@
 
 use std::sync::Arc;
 
-use bursar_protocol::LedgerId;
+use bursar_protocol::{EntryId, LedgerId};
 use bursar_runtime::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 
+/// Announced for a ledger that is fenced or dropped, which every watcher must hear of.
+pub(crate) const ENDED: Option<EntryId> = Some(EntryId::MAX);
+
 #[derive(Default)]
-pub(crate) struct Watchers(Mutex<HashMap<LedgerId, (Arc<Notify>, usize)>>);
+pub(crate) struct Watchers(Mutex<HashMap<LedgerId, Watched>>);
+
+struct Watched {
+    news: Arc<Notify>,
+    watches: usize,
+    /// No LAC up to this is news to any of them.
+    known: Option<EntryId>,
+}
 
 impl Watchers {
-    pub fn watch(&self, ledger: LedgerId) -> Watch<'_> {
-        let mut watched = self.0.lock();
-        let (news, watches) = watched.entry(ledger).or_default();
-        *watches += 1;
-        Watch { watchers: self, ledger, news: news.clone() }
+    pub fn watch(&self, ledger: LedgerId, known: Option<EntryId>) -> Watch<'_> {
+        let mut all = self.0.lock();
+        let fresh = || Watched { news: Arc::default(), watches: 0, known };
+        let watched = all.entry(ledger).or_insert_with(fresh);
+        (watched.watches, watched.known) = (watched.watches + 1, watched.known.min(known));
+        Watch { watchers: self, ledger, news: watched.news.clone() }
     }
 
-    pub fn wake(&self, ledgers: impl Iterator<Item = LedgerId>) {
-        let watched = self.0.lock();
-        if !watched.is_empty() {
-            ledgers.filter_map(|id| watched.get(&id)).for_each(|(news, _)| news.notify_waiters());
+    pub fn announce(&self, lacs: impl Iterator<Item = (LedgerId, Option<EntryId>)>) {
+        let all = self.0.lock();
+        if !all.is_empty() {
+            let concerned = lacs.filter_map(|(id, lac)| all.get(&id).filter(|it| lac > it.known));
+            concerned.for_each(|watched| watched.news.notify_waiters());
         }
     }
 }
@@ -42,11 +54,11 @@ impl Watch<'_> {
 
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
-        let mut watched = self.watchers.0.lock();
-        let (_, watches) = watched.get_mut(&self.ledger).expect("kept while watched");
-        *watches -= 1;
-        if *watches == 0 {
-            watched.remove(&self.ledger);
+        let mut all = self.watchers.0.lock();
+        let watched = all.get_mut(&self.ledger).expect("kept while watched");
+        watched.watches -= 1;
+        if watched.watches == 0 {
+            all.remove(&self.ledger);
         }
     }
 }

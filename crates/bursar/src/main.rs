@@ -75,11 +75,14 @@ enum Command {
 }
 
 /// The allocator would keep freed memory for seconds, which under load measured as much again as
-/// the memory cap. Its huge pages, which did the like, are turned off by a cargo feature.
+/// the memory cap. Its huge pages, which did the like, are turned off by a cargo feature. That
+/// turns them off for the whole process, but the store's large buffers need theirs.
 #[expect(unsafe_code, reason = "the allocator's options are a C interface")]
 fn return_freed_memory_promptly() {
     // SAFETY: it only stores a number, and no other thread exists yet.
-    unsafe { mimalloc::sys::mi_option_set(mimalloc::sys::mi_option_purge_delay, 25) }
+    unsafe { mimalloc::sys::mi_option_set(mimalloc::sys::mi_option_purge_delay, 25) };
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(false);
 }
 
 fn main() -> ExitCode {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bursar_protocol::LedgerId;
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
 use super::forced::ForcedCollection;
@@ -17,6 +17,8 @@ const MIN_REST: Duration = Duration::from_secs(10);
 const REST_FACTOR: u32 = 10;
 /// Few enough that none is evicted from memory before it is dropped.
 const LEDGERS_PER_CHECK: usize = 500;
+/// Leaves most of the store's lookups to clients.
+const LOADS_AT_ONCE: usize = 4;
 
 pub(crate) async fn run(upkeep: Upkeep, max_rest: Duration, forced: Arc<ForcedCollection>) {
     let mut rest = MIN_REST;
@@ -65,10 +67,9 @@ async fn collect(upkeep: &Upkeep) -> Result<Duration> {
 /// A ledger that is written to after it is loaded here is not dropped, so one that is created
 /// again under the same id keeps its entries.
 async fn drop_missing(upkeep: &Upkeep, candidates: &[LedgerId]) -> Result<usize> {
-    let mut loaded = Vec::new();
-    for &ledger in candidates {
-        loaded.push(upkeep.store.load(ledger).await?);
-    }
+    upkeep.store.room_for_drops().await;
+    let loads = stream::iter(candidates.to_vec()).map(|ledger| upkeep.store.load(ledger));
+    let loaded: Vec<_> = loads.buffered(LOADS_AT_ONCE).try_collect().await?;
     upkeep.prove_cluster().await?;
     let mut dropped = 0;
     for (ledger, found) in upkeep.look_up(candidates).await? {

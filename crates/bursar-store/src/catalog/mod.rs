@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use bursar_protocol::LedgerId;
 use bursar_runtime::FixedState;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use quick_cache::Weighter;
 use quick_cache::unsync::Cache;
 
@@ -123,20 +123,43 @@ impl Catalog {
 
     /// A ledger's holdings. Blocks.
     pub async fn load(&self, ledger: LedgerId) -> io::Result<Holdings> {
+        if let Some(holdings) = self.cached(ledger) {
+            return Ok(holdings);
+        }
+        let (mut written, mut state) = self.read(&[ledger]).await?;
+        let written = written.pop().expect("one for each ledger");
+        state.cache.insert(ledger, Arc::new(written.clone()));
+        Ok(state.up_to_date(ledger, written))
+    }
+
+    /// The holdings of ascending ledgers, for background work: the cache is left to clients. Blocks.
+    pub async fn load_each(
+        &self,
+        ledgers: &[LedgerId],
+        mut take: impl FnMut(LedgerId, Holdings) + Send,
+    ) -> io::Result<()> {
+        for group in rows::neighbours(ledgers) {
+            let (written, state) = self.read(group).await?;
+            let loaded = group.iter().zip(written).map(|(&id, it)| (id, state.up_to_date(id, it)));
+            let loaded = Vec::from_iter(loaded);
+            drop(state);
+            loaded.into_iter().for_each(|(ledger, holdings)| take(ledger, holdings));
+        }
+        Ok(())
+    }
+
+    /// What the table says of each of `group`, and the state that goes with it. Blocks.
+    async fn read(&self, group: &[LedgerId]) -> io::Result<(Vec<Holdings>, MutexGuard<'_, State>)> {
         loop {
-            if let Some(holdings) = self.cached(ledger) {
-                return Ok(holdings);
-            }
             let checkpoints = self.state.lock().head.checkpoints;
-            let mut written = Holdings::default();
-            for (_, value) in rows::ledgers(&*self.table, ledger, ledger, usize::MAX).await? {
-                let row = Holdings::decode(&value)?;
-                written.merge(&row.facts, &row.extents, |_| ());
+            let mut written = vec![Holdings::default(); group.len()];
+            for (written, rows) in written.iter_mut().zip(rows::of_each(&*self.table, group).await?)
+            {
+                rows.iter().for_each(|(_, row)| written.merge(&row.facts, &row.extents, |_| ()));
             }
-            let mut state = self.state.lock();
+            let state = self.state.lock();
             if state.head.checkpoints == checkpoints {
-                state.cache.insert(ledger, Arc::new(written.clone()));
-                return Ok(state.up_to_date(ledger, written));
+                return Ok((written, state));
             }
         }
     }
@@ -171,6 +194,11 @@ impl Catalog {
 
     pub fn has_drops(&self) -> bool {
         !self.state.lock().drops.is_empty()
+    }
+
+    /// Whether the drops that wait for a checkpoint have taken the memory meant for it.
+    pub fn is_behind_on_drops(&self) -> bool {
+        self.state.lock().drops.len() * 2 * HOLDINGS_BYTES >= self.unwritten_limit_bytes
     }
 
     pub fn wants_checkpoint(&self) -> bool {
@@ -236,28 +264,28 @@ impl Editor<'_> {
     /// error nothing has changed. Blocks.
     pub async fn checkpoint(&mut self) -> io::Result<Vec<SegmentId>> {
         let Catalog { table, state, .. } = self.catalog;
-        let (mut head, mut segments, mut changed, ledgers) = {
+        let (mut head, mut segments, mut changed, ledgers, to_fold) = {
             let State { head, segments, unwritten, .. } = &*state.lock();
             let ledgers: Vec<_> = unwritten.ledgers.keys().copied().collect();
-            (*head, segments.clone(), unwritten.changed.clone(), ledgers)
+            let to_fold = Vec::from_iter(unwritten.to_fold.iter().copied());
+            (*head, segments.clone(), unwritten.changed.clone(), ledgers, to_fold)
         };
         if changed.is_empty() && ledgers.is_empty() {
             return Ok(Vec::new());
         }
         head.checkpoints += 1;
         let mut changes = Vec::new();
+        let mut groups = rows::neighbours(&to_fold).into_iter().peekable();
+        let mut outdated = BTreeMap::new();
         for &ledger in &ledgers {
-            let (mut holdings, fold) = {
-                let unwritten = &state.lock().unwritten;
-                (unwritten.ledgers[&ledger].clone(), unwritten.to_fold.contains(&ledger))
-            };
-            if fold {
-                for (key, value) in rows::ledgers(&**table, ledger, ledger, usize::MAX).await? {
-                    let row = Holdings::decode(&value)?;
-                    let dead = |extent: &Extent| discount(&mut segments, &mut changed, extent);
-                    holdings.merge(&row.facts, &row.extents, dead);
-                    changes.push((key, None));
-                }
+            if let Some(group) = groups.next_if(|group| group[0] == ledger) {
+                outdated.extend(group.iter().copied().zip(rows::of_each(&**table, group).await?));
+            }
+            let mut holdings = state.lock().unwritten.ledgers[&ledger].clone();
+            for (key, row) in outdated.remove(&ledger).unwrap_or_default() {
+                let dead = |extent: &Extent| discount(&mut segments, &mut changed, extent);
+                holdings.merge(&row.facts, &row.extents, dead);
+                changes.push((key, None));
             }
             holdings.extents.retain(|extent| segments.contains_key(&extent.segment));
             if holdings.facts.is_live() {

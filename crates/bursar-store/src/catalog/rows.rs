@@ -12,7 +12,7 @@ use std::io;
 use bursar_protocol::LedgerId;
 use bytes::{Buf, Bytes};
 
-use super::Usage;
+use super::{Holdings, Usage};
 use crate::disk::Table;
 use crate::format::SegmentId;
 
@@ -57,6 +57,27 @@ pub(super) async fn ledgers(
     limit: usize,
 ) -> io::Result<Vec<(Bytes, Bytes)>> {
     table.scan(&ledger_key(first, 0), &ledger_key(last, u64::MAX), limit).await
+}
+
+/// Splits ascending ids into groups whose rows one scan reads with little else. Finding a row
+/// costs many times what reading the next does.
+pub(super) fn neighbours(ledgers: &[LedgerId]) -> Vec<&[LedgerId]> {
+    ledgers.chunk_by(|a, b| b - a <= 4).flat_map(|run| run.chunks(32)).collect()
+}
+
+/// The keys and values of each of some [`neighbours`].
+pub(super) async fn of_each(
+    table: &dyn Table,
+    group: &[LedgerId],
+) -> io::Result<Vec<Vec<(Bytes, Holdings)>>> {
+    let mut rows = vec![Vec::new(); group.len()];
+    for (key, value) in ledgers(table, group[0], group[group.len() - 1], usize::MAX).await? {
+        let [ledger, _] = numbers(&key[1..])?;
+        if let Ok(at) = group.binary_search(&ledger) {
+            rows[at].push((key, Holdings::decode(&value)?));
+        }
+    }
+    Ok(rows)
 }
 
 pub(super) fn ledger_key(ledger: LedgerId, checkpoint: u64) -> Bytes {

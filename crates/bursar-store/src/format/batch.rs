@@ -44,9 +44,12 @@ impl Header {
 
 /// An empty batch, ready for records.
 pub fn begin(capacity: usize) -> Blocks {
-    let mut batch = Blocks::with_capacity(capacity);
-    batch.resize(HEADER_BYTES);
-    batch
+    begin_in(Blocks::with_capacity(capacity))
+}
+
+pub fn begin_in(mut buffer: Blocks) -> Blocks {
+    buffer.resize(HEADER_BYTES);
+    buffer
 }
 
 /// Makes `batch` ready to be written at `offset`.

@@ -2,7 +2,9 @@
 
 use bursar_protocol::{EntryId, LedgerId};
 
+use super::spares::Spares;
 use crate::blocks::Blocks;
+use crate::disk::BLOCK_BYTES;
 use crate::facts::Facts;
 use crate::format::record::{self, Kind};
 use crate::format::{SegmentName, batch};
@@ -99,12 +101,12 @@ impl Batch {
 
     /// The bytes to write at `offset`. Short interleaved runs are brought together by ledger,
     /// which can spare the whole segment a rewrite.
-    pub fn lay_out(&mut self, offset: u32) -> Blocks {
+    pub fn lay_out(&mut self, offset: u32, spares: &Spares) -> Blocks {
         self.sort_slots_by_group();
         let len = self.buffer.len();
         let runs = self.records.chunk_by(|a, b| a.0 == b.0).count();
         let mut blocks = if runs >= 2 * self.groups.len() && len < runs * LONG_RUN_BYTES {
-            let mut grouped = batch::begin(len);
+            let mut grouped = batch::begin_in(spares.take(len.next_multiple_of(BLOCK_BYTES)));
             for slot in &mut self.slots {
                 let record = &self.buffer[slot.offset as usize..slot.end() as usize];
                 slot.offset = grouped.len() as u32;
@@ -112,7 +114,7 @@ impl Batch {
             }
             grouped
         } else {
-            std::mem::replace(&mut self.buffer, batch::begin(len + len / 2))
+            std::mem::replace(&mut self.buffer, batch::begin_in(spares.take(len + len / 2)))
         };
         self.slots.iter_mut().for_each(|slot| slot.offset += offset);
         // Each batch is synced before the next is written.
@@ -148,6 +150,19 @@ impl Batch {
                 slots.split(|slot| slot.entry == NO_ENTRY).for_each(|entries| part.append(entries));
             }
         }
+    }
+
+    /// The LAC that each ledger has reached.
+    pub fn lacs(&self) -> impl Iterator<Item = (LedgerId, Option<EntryId>)> {
+        let explicit = |group: &Group| group.facts.as_ref().and_then(|facts| facts.lac);
+        self.groups.iter().map(move |group| (group.ledger, group.lac.max(explicit(group))))
+    }
+
+    /// The ledgers that are fenced or dropped.
+    pub fn ended(&self) -> impl Iterator<Item = LedgerId> {
+        let has_ended = |facts: &Facts| facts.fenced || facts.dropped;
+        let ended = self.groups.iter().filter(move |it| it.facts.as_deref().is_some_and(has_ended));
+        ended.map(|group| group.ledger)
     }
 
     pub fn drops(&self) -> impl Iterator<Item = (LedgerId, &Facts)> {

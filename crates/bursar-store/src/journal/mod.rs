@@ -2,6 +2,7 @@
 //! has gathered. There is no timer: the sync in progress is the wait.
 
 mod batch;
+mod spares;
 mod staging;
 pub(crate) mod supply;
 pub(crate) mod writer;
@@ -71,7 +72,7 @@ impl Journal {
 
     pub fn lock(&self, journals: usize) -> Appender<'_> {
         let staging = self.staging.lock();
-        let urgency = staging.open.urgency();
+        let urgency = staging.call();
         Appender { journal: self, journals: journals as u64, staging: Some(staging), urgency }
     }
 
@@ -186,7 +187,7 @@ impl Appender<'_> {
 impl Drop for Appender<'_> {
     /// Unlocks first, or the writer would wake only to wait for the lock.
     fn drop(&mut self) {
-        if self.staging.take().is_some_and(|staging| staging.open.urgency() > self.urgency) {
+        if self.staging.take().is_some_and(|staging| staging.call() > self.urgency) {
             self.journal.staged.notify_one();
         }
     }

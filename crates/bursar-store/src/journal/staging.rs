@@ -142,6 +142,8 @@ pub(crate) struct Staging {
     suspended: bool,
     /// What is left of the segment is kept for fences and drops, which bring space back.
     pub(super) cramped: bool,
+    /// The writer will soon look for records by itself.
+    pub(super) dozing: bool,
 }
 
 impl Staging {
@@ -157,7 +159,14 @@ impl Staging {
             closed: false,
             suspended: false,
             cramped: false,
+            dozing: false,
         }
+    }
+
+    /// Rises when the writer must be woken.
+    pub(super) fn call(&self) -> (bool, bool) {
+        let (urgent, has_records) = self.open.urgency();
+        (urgent, has_records && !self.dozing)
     }
 
     /// Swaps the open batch for the empty `spare`, which will go to `segment`.

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::Journal;
 use super::batch::Batch;
+use super::spares::Spares;
 use super::supply::JournalFile;
 use crate::error::{At, DiskError};
 use crate::format::batch;
@@ -16,6 +17,7 @@ use crate::recent::Chunk;
 use crate::space::{Claim, RETRY, Role};
 use crate::store::Shared;
 use crate::upkeep::sealer::Closed;
+use crate::watchers::ENDED;
 
 /// After this long without records, an empty batch proves that the last one was synced.
 const IDLE: Duration = Duration::from_millis(50);
@@ -39,6 +41,7 @@ pub(crate) struct Writer {
     current: Segment,
     next: Option<JournalFile>,
     next_is_ordered: bool,
+    spares: Spares,
     channels: Channels,
 }
 
@@ -98,7 +101,8 @@ impl Segment {
 impl Writer {
     pub fn new(shared: Arc<Shared>, number: usize, first: JournalFile, channels: Channels) -> Self {
         let current = Segment::begin(first, &shared);
-        Self { shared, number, current, next: None, next_is_ordered: false, channels }
+        let spares = Spares::default();
+        Self { shared, number, current, next: None, next_is_ordered: false, spares, channels }
     }
 
     pub async fn run(mut self) -> Result<(), DiskError> {
@@ -161,7 +165,7 @@ impl Writer {
                 && self.shared.space.full.read(|full| *full);
             let ((urgent, has_records), closed) = {
                 let mut staging = journal.staging.lock();
-                staging.cramped = cramped;
+                (staging.cramped, staging.dozing) = (cramped, self.current.unproven);
                 (staging.open.urgency(), staging.closed)
             };
             if urgent || closed {
@@ -178,6 +182,9 @@ impl Writer {
             } else if !self.current.unproven {
                 journal.staged.notified().await;
             } else if tokio::time::timeout(IDLE, journal.staged.notified()).await.is_err() {
+                if !journal.staging.lock().open.is_empty() {
+                    return Ok(true);
+                }
                 self.current.prove_synced(&self.shared).await?;
             }
         }
@@ -240,8 +247,8 @@ impl Writer {
     async fn commit(&mut self, journal: &Journal, batch: &mut Batch) -> Result<(), DiskError> {
         let (shared, offset) = (&self.shared, self.current.len as u32);
         // A LAC is true whether or not it is synced here, so pollers need not wait for that.
-        shared.watchers.wake(batch.groups.iter().map(|group| group.ledger));
-        let blocks = batch.lay_out(offset);
+        shared.watchers.announce(batch.lacs());
+        let blocks = batch.lay_out(offset, &self.spares);
         shared.stats.syncs[self.number].time(self.current.append(&blocks, shared)).await?;
         if blocks.len() < SMALL_BATCH_BYTES {
             shared.pace.note_small_batch();
@@ -249,14 +256,14 @@ impl Writer {
         self.current.batches += 1;
         self.current.unproven = true;
 
-        let chunk = Chunk { offset, weight: blocks.weight(), bytes: blocks.freeze() };
+        let chunk = Chunk { offset, weight: blocks.weight(), bytes: self.spares.lend(blocks) };
         batch.index_into(shared.recent.write().extend(batch.segment.id, chunk));
         for (ledger, facts) in batch.drops() {
             shared.windows.forget(ledger);
             shared.catalog.note_drop(ledger, facts);
         }
         journal.progress.update(|progress| progress.synced = batch.number);
-        shared.watchers.wake(batch.groups.iter().map(|group| group.ledger));
+        shared.watchers.announce(batch.lacs().chain(batch.ended().map(|id| (id, ENDED))));
         batch.clear();
         Ok(())
     }

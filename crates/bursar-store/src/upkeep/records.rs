@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bursar_protocol::LedgerId;
 use bytes::Bytes;
 
+use crate::catalog::Holdings;
 use crate::disk::{BLOCK_BYTES, File};
 use crate::facts::Facts;
 use crate::format::SegmentId;
@@ -40,17 +41,17 @@ impl Live {
         let file = shared.sealed.file(segment).await?;
         let index = shared.sealed.whole_index(segment).await?;
         let (mut facts, mut places) = (Vec::new(), Vec::new());
-        for (ledger, part) in index.in_ledger_order() {
-            let holdings = shared.catalog.load(ledger).await?;
+        let mut ledgers = Vec::from_iter(index.parts.keys().copied());
+        ledgers.sort_unstable();
+        let file_number = self.files.len();
+        let keep_if_live = |ledger, holdings: Holdings| {
             if holdings.extents.iter().any(|extent| extent.segment == segment) {
                 facts.push((ledger, holdings.facts));
-                places.extend(part.slots.iter().map(|&slot| Place {
-                    ledger,
-                    file: self.files.len(),
-                    slot,
-                }));
+                let slots = index.parts[&ledger].slots.iter();
+                places.extend(slots.map(|&slot| Place { ledger, file: file_number, slot }));
             }
-        }
+        };
+        shared.catalog.load_each(&ledgers, keep_if_live).await?;
         self.facts.extend(facts);
         self.places.append(&mut places);
         self.places.sort_by_key(|place| (place.ledger, place.slot.entry));

@@ -11,7 +11,7 @@ const STEPS: usize = 50;
 const LEDGERS_PER_STEP: u64 = 20_000;
 const ENTRIES_PER_LEDGER: u64 = 20;
 const LEDGERS_PER_READ_RUN: u64 = 5_000;
-const READ_RUNS: usize = 3;
+const READ_RUNS: usize = 5;
 const KILL_AFTER_BYTES: u64 = 200 << 20;
 /// Runs of one load differ by this much.
 const SAME_RATE: f64 = 0.9;
@@ -47,7 +47,7 @@ pub fn measure(rig: &mut Rig, verdicts: &mut Verdicts) {
     delete_all(rig, &ledgers, verdicts);
 }
 
-/// The add rate is that of the last tenth of all steps. Reads take ledgers from all over the store.
+/// The add rate is that of the last tenth of all steps. Reads take ledgers at random.
 fn grow(rig: &mut Rig, ledgers: &mut Vec<LedgerId>, steps: usize) -> Figures {
     let mut add_rates = Vec::new();
     for _ in 0..steps {
@@ -59,10 +59,12 @@ fn grow(rig: &mut Rig, ledgers: &mut Vec<LedgerId>, steps: usize) -> Figures {
     let peak_before_kill = rig.peak_memory_mib();
     let restart_seconds = restart_under_load(rig);
     Usage::once_idle(&rig.solo.bookie);
-    let stride = ledgers.len() / rig.shrunk(LEDGERS_PER_READ_RUN) as usize;
+    // In id order, a sample of the smaller store would be the denser, and share its index blocks.
     let read_run = |run| {
         drop_page_cache(&rig.solo.bookie);
-        let sample = ledgers.iter().skip(run * stride / READ_RUNS).step_by(stride);
+        let mut shuffled = ledgers.clone();
+        fastrand::Rng::with_seed(run as u64).shuffle(&mut shuffled);
+        let sample = shuffled.iter().take(rig.shrunk(LEDGERS_PER_READ_RUN) as usize);
         rig.read("sample", sample).get("per_second")
     };
     Figures {
