@@ -18,7 +18,7 @@ const BATCH: u64 = 100;
 #[test]
 fn a_reader_with_several_batches_in_flight_has_each_entry_read_from_disk_about_once() {
     let large_segments = |layout| Layout { segment_bytes: 4 << 20, ..single(layout) };
-    play_on(1, large_segments, async |cluster| {
+    play_once(1, large_segments, async |cluster| {
         let bookie = &cluster.bookies()[0];
         let ledger = stocked_ledger(cluster, ENTRIES, ENTRY_BYTES as usize).await;
         seal(bookie).await;
@@ -53,6 +53,6 @@ fn a_reader_with_several_batches_in_flight_has_each_entry_read_from_disk_about_o
         }
         let from_disk = bookie.drive().read_bytes() - before;
         let share = from_disk as f64 / (ENTRIES * ENTRY_BYTES) as f64;
-        assert!((1.0..1.5).contains(&share), "{share} bytes were read for each served");
+        assert!((1.0..1.3).contains(&share), "{share} bytes were read for each served");
     });
 }

@@ -166,6 +166,9 @@ impl Shared {
             .await?;
         let mut copies =
             self.add_sealed_copies(ledger, copies, holdings.extents, first, bytes).await;
+        if let Some(next) = self.windows.next_start(ledger, first) {
+            copies.slots.retain(|(_, slot)| slot.entry < next);
+        }
         copies.slots.sort_by_key(|(_, slot)| slot.entry);
         if copies.slots.first().is_none_or(|(_, slot)| exact && slot.entry != first) {
             return Err(if copies.incomplete {

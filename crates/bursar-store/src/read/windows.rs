@@ -3,6 +3,7 @@
 //! It only ever says that an entry is there. A miss proves nothing.
 
 use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Included};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -56,7 +57,6 @@ struct Rank {
 
 #[derive(Default)]
 struct State {
-    /// No window lies within another, so the last to start before an entry reaches furthest.
     by_first: BTreeMap<Key, (Arc<Window>, Rank)>,
     by_rank: BTreeMap<Rank, Key>,
     inserted: u64,
@@ -75,7 +75,17 @@ impl Windows {
     }
 
     pub fn covering(&self, ledger: LedgerId, entry: EntryId) -> Option<Arc<Window>> {
-        self.state.lock().covering(ledger, entry).cloned()
+        let state = self.state.lock();
+        let (_, (window, _)) = state.by_first.range((ledger, 0)..=(ledger, entry)).next_back()?;
+        (entry <= window.last()).then(|| window.clone())
+    }
+
+    /// Where the ledger's next window after `entry` starts, whether it is here or coming.
+    pub fn next_start(&self, ledger: LedgerId, entry: EntryId) -> Option<EntryId> {
+        let state = self.state.lock();
+        let later = (Excluded((ledger, entry)), Included((ledger, EntryId::MAX)));
+        let here = state.by_first.range(later).map(|(key, _)| key.1).take(1);
+        here.chain(state.coming.range(later).map(|(key, _)| key.1).take(1)).min()
     }
 
     pub fn bytes(&self) -> usize {
@@ -91,28 +101,9 @@ impl Windows {
         if state.epoch != epoch {
             return;
         }
-        let (first, last) = (window.entries[0].0, window.last());
-        // A window with a gap, where a copy was rotten or missing, makes way for a newer one.
-        let surrounding = state.covering(ledger, first).filter(|other| other.last() >= last);
-        if let Some(other) = surrounding {
-            if other
-                .entries_from(first)
-                .get(window.entries.len() - 1)
-                .is_some_and(|at| at.0 == last)
-            {
-                return;
-            }
-            let key = (ledger, other.entries[0].0);
-            state.remove(key);
-        }
-        let later = state.by_first.range((ledger, first)..=(ledger, last));
-        let within = later.filter(|(_, (other, _))| other.last() <= last).map(|(key, _)| *key);
-        for key in Vec::from_iter(within) {
-            state.remove(key);
-        }
         state.inserted += 1;
         let rank = Rank { is_unread: true, age: state.inserted };
-        state.put((ledger, first), window.clone(), rank);
+        state.put((ledger, window.entries[0].0), window.clone(), rank);
         while state.bytes > self.limit_bytes
             && let Some((_, &key)) = state.by_rank.first_key_value()
         {
@@ -162,12 +153,8 @@ impl Windows {
 }
 
 impl State {
-    fn covering(&self, ledger: LedgerId, entry: EntryId) -> Option<&Arc<Window>> {
-        let (_, (window, _)) = self.by_first.range((ledger, 0)..=(ledger, entry)).next_back()?;
-        (entry <= window.last()).then_some(window)
-    }
-
     fn put(&mut self, key: Key, window: Arc<Window>, rank: Rank) {
+        self.remove(key);
         self.bytes += window.weight;
         self.unread_bytes += unread_bytes(&window, rank);
         self.by_rank.insert(rank, key);
