@@ -41,6 +41,18 @@ prepare_java() {
   fi
 }
 
+# Gets a browser and a Prometheus. The latter is only unpacked: installing it would start a service.
+prepare_monitoring() {
+  need chromium chromium
+  local home=target/interop-prometheus root=()
+  [[ -x $home/usr/bin/prometheus ]] && return
+  ((EUID == 0)) || root=(sudo)
+  "${root[@]}" apt-get update -qq
+  rm -rf "$home"
+  mkdir -p "$home"
+  (cd "$home" && apt-get download -qq prometheus && dpkg --extract prometheus_*.deb .)
+}
+
 # build_bursar PROFILE_DIR [CARGO_FLAG...]: builds the binary and tells the fixtures where it is.
 build_bursar() {
   cargo build --package bursar "${@:2}"

@@ -7,6 +7,7 @@
 
 mod access;
 mod bookie;
+mod browser;
 mod catalog;
 mod cluster;
 mod driver;
@@ -17,6 +18,7 @@ mod keytool;
 mod peer;
 mod port;
 mod process;
+mod prometheus;
 mod sandbox;
 mod session;
 mod solo;
@@ -29,6 +31,7 @@ mod zookeeper;
 
 pub use access::{Specimen, assert_every_call_is_denied, assert_round_trip};
 pub use bookie::{Bookie, Kind};
+pub use browser::Browser;
 pub use catalog::StoredLedger;
 pub use cluster::Cluster;
 pub use driver::JavaError;
@@ -38,6 +41,7 @@ pub use java_client::{Appended, Fragment, JavaClient, JavaLedger, JavaMetadata, 
 pub use keytool::{Keytool, tls_settings};
 pub use peer::{Answer, Peer, Sample};
 pub use process::{Exit, Log};
+pub use prometheus::Prometheus;
 pub use session::Session;
 pub use solo::Solo;
 pub use tool::{Report, Tool};

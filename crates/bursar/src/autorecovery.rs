@@ -5,12 +5,14 @@ use std::pin::pin;
 
 use anyhow::Result;
 use bursar_admin::Admin;
+use bursar_http::Subject;
 use bursar_metadata::BookieId;
 use bursar_repair::Autorecovery;
 use bursar_runtime::Env;
 use tracing::info;
 
 use crate::bookie::{explain, log_remarks};
+use crate::http;
 use crate::settings::Settings;
 use crate::signals::stop_requested;
 
@@ -26,20 +28,25 @@ pub async fn run(args: Args) -> Result<()> {
     settings.cluster.check_placement()?;
     log_remarks(&settings);
     let mut stop = pin!(stop_requested()?);
+    let port = http::bind_if_asked(&settings.http).await?;
     let start = Daemon::start(&settings, settings.id().parse()?);
     let daemon = tokio::select! {
         biased;
         () = &mut stop => return Ok(()),
         daemon = start => daemon?,
     };
+    let subject = Subject { admin: daemon.admin.clone(), bookies: Vec::new() };
+    let server = port.map(|port| http::serve(port, subject));
+    server.iter().for_each(|server| server.include_repair(daemon.autorecovery.monitor()));
     stop.await;
+    drop(server);
     daemon.stop().await;
     info!("stopped");
     Ok(())
 }
 
 pub struct Daemon {
-    autorecovery: Autorecovery,
+    pub autorecovery: Autorecovery,
     admin: Admin,
 }
 

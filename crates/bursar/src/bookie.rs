@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use anyhow::{Error, Result, anyhow};
 use bursar_bookie::Bookie;
+use bursar_http::Subject;
 use bursar_runtime::Env;
 use bursar_store::SystemDisk;
 use tracing::{info, warn};
 
 use crate::autorecovery::Daemon;
 use crate::exit::{CannotStart, DiskFailed, DisksFull};
+use crate::http;
 use crate::orders::Order;
 use crate::settings::Settings;
 use crate::signals::stop_requested;
@@ -56,17 +58,24 @@ pub fn log_remarks(settings: &Settings) {
 async fn serve(settings: Settings) -> Result<()> {
     log_remarks(&settings);
     let mut stop = pin!(stop_requested()?);
+    let port = http::bind_if_asked(&settings.http).await?;
     let bookie = tokio::select! {
         biased;
         () = &mut stop => return Ok(()),
         bookie = start(&settings) => bookie?,
     };
+    let server = port.map(|port| {
+        let monitor = bookie.monitor();
+        let admin = settings.cluster.admin_in(monitor.metadata().clone(), &Env::system());
+        http::serve(port, Subject { admin, bookies: vec![monitor] })
+    });
     let mut daemon = None;
     let announce = async {
         bookie.registered().await;
         // Any sooner, its auditor would take this very bookie for lost.
         if settings.runs_autorecovery {
-            daemon = Some(Daemon::start(&settings, bookie.id().clone()).await?);
+            let daemon = daemon.insert(Daemon::start(&settings, bookie.id().clone()).await?);
+            server.iter().for_each(|server| server.include_repair(daemon.autorecovery.monitor()));
         }
         info!("bookie {} is registered, and serving on port {}", bookie.id(), bookie.port());
         std::future::pending().await
@@ -78,6 +87,7 @@ async fn serve(settings: Settings) -> Result<()> {
         () = stop => Ok(()),
         failure = announce => failure,
     };
+    drop(server);
     if let Some(daemon) = daemon {
         daemon.stop().await;
     }

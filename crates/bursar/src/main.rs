@@ -5,6 +5,7 @@ mod bench;
 mod bookie;
 mod confirm;
 mod exit;
+mod http;
 mod init;
 mod jobs;
 mod ledgers;

@@ -2,12 +2,14 @@ use std::io::{self, Write};
 use std::pin::pin;
 
 use anyhow::Result;
+use bursar_admin::Admin;
+use bursar_http::{HttpConfig, Subject};
 use bursar_local::Cluster;
 use bursar_repair::AutorecoveryConfig;
 
 use crate::exit::{CannotStart, DiskFailed};
-use crate::open_files;
 use crate::signals::stop_requested;
+use crate::{http, open_files};
 
 /// Where the standalone keeps its data, and where other commands look for it.
 pub const DIRECTORY: &str = "bursar-data";
@@ -21,6 +23,10 @@ pub struct Args {
     /// SQLite file with the data]
     #[arg(long, value_name = "URI")]
     metadata: Option<String>,
+    /// Serve the status page, the metrics and the admin routes on this loopback port [default: a
+    /// free one]
+    #[arg(long, value_name = "PORT")]
+    http_port: Option<u16>,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -36,26 +42,35 @@ pub async fn run(args: Args) -> Result<()> {
     }
 
     let mut stop = pin!(stop_requested()?);
+    let port = args.http_port.unwrap_or(0);
+    let port = http::bind(HttpConfig { port, ..HttpConfig::default() }).await?;
     let cluster = tokio::select! {
         biased;
         () = &mut stop => return Ok(()),
         cluster = builder.start() => cluster.map_err(|error| CannotStart(error.to_string()))?,
     };
+    let (client, page) = (cluster.client().await?, port.url());
+    let admin = Admin::new(client.clone(), client.metadata_store().clone(), client.env().clone());
+    let server = port.serve(Subject { admin, bookies: cluster.monitors() });
+    cluster.autorecovery().into_iter().for_each(|repair| server.include_repair(repair));
     // The cluster is of use even if nobody is listening.
-    let _ = greet(&cluster, &mut io::stdout().lock());
+    let _ = greet(&cluster, &page, &mut io::stdout().lock());
     let outcome = tokio::select! {
         biased;
         reason = cluster.failed() => Err(DiskFailed(reason).into()),
         () = stop => Ok(()),
     };
+    drop(server);
+    client.close().await;
     cluster.stop().await;
     outcome
 }
 
-fn greet(cluster: &Cluster, out: &mut impl Write) -> io::Result<()> {
+fn greet(cluster: &Cluster, page: &str, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "Bursar is ready.\n")?;
     writeln!(out, "  data      {}", cluster.directory().display())?;
     writeln!(out, "  metadata  {}", cluster.metadata_uri())?;
+    writeln!(out, "  status    {page}")?;
     for (id, port) in cluster.bookies() {
         writeln!(out, "  bookie    {id} on 127.0.0.1:{port}")?;
     }

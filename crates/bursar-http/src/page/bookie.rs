@@ -88,7 +88,7 @@ pub(super) fn traffic(LocalBookie { monitor, history, holdings, .. }: &LocalBook
             units::byte_rate(mean(|it| it.reads.bytes_per_second)),
         ),
         ("Stored", monitor.stored_bytes().map_or("–".to_owned(), units::bytes), contents),
-        ("Connections", metrics.connections.get().to_string(), "from clients and peers".to_owned()),
+        ("Connections", metrics.connections.get().to_string(), "open now".to_owned()),
     ];
     html! {
         dl.tiles {
@@ -125,7 +125,7 @@ fn disk(directory: &DirectoryState, full_above: f64) -> Markup {
                 p.detail {
                     (format!("{:.0}% used · ", used * 100.0))
                     (units::bytes(volume.free_bytes)) " free of " (units::bytes(volume.total_bytes))
-                    @if let Some(limit) = limit { (format!(" · full at {:.0}%", limit * 100.0)) }
+                    @if let Some(limit) = limit { " · full at " ((limit * 1e3).round() / 10.0) "%" }
                 }
             } @else {
                 p.detail { "Its file system does not answer." }

@@ -29,9 +29,14 @@ pub(super) fn alerts(sighting: Option<&Sighting>) -> Markup {
 pub(super) fn sections(sighting: Option<&Sighting>, site: &Site) -> Markup {
     html! {
         @if let Some(Sighting { status: Ok(status), at, .. }) = sighting {
-            @let age = Some(at.elapsed().as_secs()).filter(|age| *age > FRESH_SECONDS);
-            @let age = html! { @if let Some(age) = age { small { (units::duration(age)) " ago" } } };
-            section.card.wide[site.bookies.is_empty()] #repair { h2 { "Repair" (age) } (repair(status, site)) }
+            @let seconds = at.elapsed().as_secs();
+            @let age = html! {
+                @if seconds > FRESH_SECONDS { small { (units::duration(seconds)) " ago" } }
+            };
+            section.card.wide[site.bookies.is_empty()] #repair {
+                h2 { "Repair" (age) }
+                (repair(status, site))
+            }
             section.card.wide #bookies { h2 { "Bookies" (age) } (bookies(status, site)) }
         }
     }
@@ -120,7 +125,11 @@ fn row(bookie: &Bookie, site: &Site) -> Markup {
                 (bookie.id)
                 @if site.bookie(Some(bookie.id.as_str())).is_some() { small { "here" } }
             }
-            td.roomy { @if let (Some(host), Some(port)) = (&bookie.host, bookie.port) { code { (host) ":" (port) } } }
+            td.roomy {
+                @if let (Some(host), Some(port)) = (&bookie.host, bookie.port) {
+                    code { (host) ":" (port) }
+                }
+            }
             td { (state) }
             td.roomy {
                 @if let Some(space) = space {

@@ -99,9 +99,8 @@ fn tabs(site: &Site, shown: &str, is_paused: bool) -> Markup {
         nav aria-label="Bookies in this process" {
             @for bookie in &site.bookies {
                 @let id = bookie.monitor.id().as_str();
-                a href=(link(Some(bookie), is_paused)) aria-current=[(id == shown).then_some("page")] {
-                    (id)
-                }
+                @let current = (id == shown).then_some("page");
+                a href=(link(Some(bookie), is_paused)) aria-current=[current] { (id) }
             }
         }
     }

@@ -34,22 +34,24 @@ impl Plot {
         let (lowest, highest) =
             (values.clone().fold(f64::MAX, f64::min), values.fold(0.0, f64::max));
         let scale = (self.scale)(lowest, highest);
+        let summary = format!("{}, at most {}", self.title, (self.format)(highest));
+        let grid = [0.0, HEIGHT / 2.0, HEIGHT].map(|y| format!("M0 {y}H{}", seconds - 1));
         html! {
             figure.card {
                 figcaption {
                     h2 { (self.title) }
                     @for line in &self.lines {
+                        @let latest = samples.last().and_then(line.value).map(self.format);
                         span.key.(line.class) {
-                            (line.name) " "
-                            b { (samples.last().and_then(line.value).map_or("–".into(), self.format)) }
+                            (line.name) " " b { (latest.as_deref().unwrap_or("–")) }
                         }
                     }
                 }
                 div.plot {
                     div.scale { @for mark in scale.marks() { span { ((self.format)(mark)) } } }
                     svg viewBox={ "0 0 " (seconds - 1) " " (HEIGHT) } preserveAspectRatio="none"
-                        role="img" aria-label={ (self.title) ", at most " ((self.format)(highest)) } {
-                        path.grid d={ @for y in [0.0, HEIGHT / 2.0, HEIGHT] { "M0 " (y) "H" (seconds - 1) } } {}
+                        role="img" aria-label=(summary) {
+                        path.grid d=(grid.concat()) {}
                         @for line in &self.lines { (line.draw(samples, seconds, scale)) }
                     }
                     div.times { span { (start) } span { (middle) } span { "now" } }
@@ -63,17 +65,21 @@ impl Line {
     fn draw(&self, samples: &[Sample], seconds: usize, scale: Scale) -> Markup {
         let points: Vec<_> =
             (seconds - samples.len()..).zip(samples.iter().map(self.value)).collect();
-        let (mut stroke, mut area) = (String::new(), String::new());
+        let [mut stroke, mut area, mut dots] = [const { String::new() }; 3];
         for run in points.split(|(_, value)| value.is_none()).filter(|run| !run.is_empty()) {
             let point = |(x, value): &(usize, Option<f64>)| {
                 Some(format!("{x} {:.1}", HEIGHT * (1.0 - scale.share((*value)?))))
             };
             let path = run.iter().filter_map(point).collect::<Vec<_>>().join("L");
-            // The empty stroke makes a lone point show as a dot.
-            stroke += &format!("M{path}h0");
+            stroke += &format!("M{path}");
+            if run.len() == 1 {
+                dots += &format!("M{path}h0");
+            }
             area += &format!("M{} {HEIGHT}L{path}V{HEIGHT}z", run[0].0);
         }
-        html! { g.(self.class) { path.area d=(area) {} path.line d=(stroke) {} } }
+        html! {
+            g.(self.class) { path.area d=(area) {} path.line d=(stroke) {} path.dots d=(dots) {} }
+        }
     }
 }
 

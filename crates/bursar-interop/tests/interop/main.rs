@@ -9,6 +9,7 @@ mod full_disk;
 mod java_client;
 mod membership;
 mod mixed;
+mod monitoring;
 mod placement;
 mod security_recipes;
 mod tailing;

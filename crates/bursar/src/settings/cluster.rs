@@ -76,9 +76,13 @@ impl ClusterSettings {
 
     /// The same, with an operator's tasks.
     pub async fn admin(&self, env: &Env) -> bursar_metadata::Result<Admin> {
-        let metadata = self.connect(env).await?;
+        Ok(self.admin_in(self.connect(env).await?, env))
+    }
+
+    /// The same, in a session that is open already.
+    pub fn admin_in(&self, metadata: Metadata, env: &Env) -> Admin {
         let client = self.client.clone().with_metadata(metadata.clone(), env.clone());
-        Ok(Admin::new(client, metadata, env.clone()))
+        Admin::new(client, metadata, env.clone())
     }
 
     async fn open(&self, create: bool, env: &Env) -> bursar_metadata::Result<Metadata> {

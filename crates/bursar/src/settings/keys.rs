@@ -4,7 +4,7 @@ use anyhow::{Error, Result};
 
 use super::syntax::Line;
 use super::values::{Fault, Values};
-use super::{autorecovery, formats, placement, security};
+use super::{autorecovery, formats, http, placement, security};
 
 /// Each key with its effect. A repeated one grows its list.
 const HONOURED_LISTS: &[(&str, &str)] = &[
@@ -52,6 +52,7 @@ const HONOURED_TABLES: &[(&[(&str, &str)], bool)] = &[
     (HONOURED_LISTS, true),
     (autorecovery::KEYS, false),
     (formats::KEYS, false),
+    (http::KEYS, false),
     (placement::KEYS, false),
     (security::KEYS, false),
     (security::LIST_KEYS, true),
@@ -73,7 +74,6 @@ enum When {
 const REFUSED: &[(&str, When, &str)] = &[
     ("dataIntegrityChecking", When::True, "refilling lost entries from other bookies"),
     ("disableServerSocketBind", When::True, "running without a socket"),
-    ("httpServerTlsEnable", When::True, "TLS"),
     ("permittedStartupUsers", When::Set, "a check on who starts the bookie"),
     ("zkEnableSecurity", When::True, "ZooKeeper ACLs"),
 ];
@@ -81,7 +81,6 @@ const REFUSED: &[(&str, When, &str)] = &[
 /// Ignored too, but an operator should know what is missing.
 const NOTED: &[(&str, When, &str)] = &[
     ("extraServerComponents", When::Set, "Bursar loads no Java components"),
-    ("httpServerEnabled", When::True, "Bursar has no HTTP server, so probe the bookie's port"),
     ("journalSyncData", When::False, "Bursar always syncs before it acknowledges"),
     ("journalWriteData", When::False, "Bursar always syncs before it acknowledges"),
 ];

@@ -4,6 +4,7 @@ mod address;
 mod autorecovery;
 mod cluster;
 mod formats;
+mod http;
 mod keys;
 mod placement;
 mod security;
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bursar_bookie::BookieConfig;
+use bursar_http::HttpConfig;
 use bursar_repair::AutorecoveryConfig;
 
 pub use self::cluster::ClusterSettings;
@@ -40,6 +42,7 @@ pub struct Settings {
     pub autorecovery: AutorecoveryConfig,
     /// Whether the bookie runs an auditor and a worker too.
     pub runs_autorecovery: bool,
+    pub http: Option<HttpConfig>,
     /// If not, a full bookie exits.
     pub may_be_read_only: bool,
     pub remarks: Remarks,
@@ -89,7 +92,17 @@ impl Settings {
             let effect = "makes a full bookie exit, so that it cannot free its own space";
             remarks.warnings.push(values.error("readOnlyModeEnabled", effect).to_string());
         }
-        Ok(Self { cluster, autorecovery, runs_autorecovery, bookie, may_be_read_only, remarks })
+        // Last, since it shows which keys have been used.
+        let http = http::read(values)?;
+        Ok(Self {
+            cluster,
+            autorecovery,
+            runs_autorecovery,
+            bookie,
+            http,
+            may_be_read_only,
+            remarks,
+        })
     }
 }
 
@@ -215,6 +228,7 @@ impl fmt::Display for Settings {
         ] {
             dirs.iter().try_for_each(|dir| writeln!(f, "{role} directory: {}", dir.display()))?;
         }
+        self.http.iter().try_for_each(|config| writeln!(f, "HTTP: {}", http::describe(config)))?;
         writeln!(f, "memory limit: {} MiB", bookie.memory_bytes as u64 / MIB)?;
         writeln!(f, "largest frame: {} bytes", bookie.max_frame_bytes)?;
         writeln!(f, "most connections: {}", bookie.connection_limit())?;

@@ -181,7 +181,8 @@ impl Values {
 
 impl Line {
     pub fn error(&self, problem: impl Display) -> Error {
-        let message = format!("{}: {}={} {problem}", self.origin, self.key, self.value);
+        let value = if self.key.ends_with("Password") { "(hidden)" } else { &self.value };
+        let message = format!("{}: {}={value} {problem}", self.origin, self.key);
         Fault { key: self.key.clone(), message }.into()
     }
 }

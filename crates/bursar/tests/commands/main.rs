@@ -5,6 +5,7 @@ mod bench;
 mod bookie;
 mod directories;
 mod fixture;
+mod http;
 mod kill_9;
 mod ledgers;
 mod operating;
