@@ -1,6 +1,6 @@
 //! A ledger under its lock, and every change that repair makes to one.
 
-use bursar_client::{BookieId, EntryId, LedgerId, LedgerMetadata, OpenLedger};
+use bursar_client::{BookieId, EntryId, LedgerId, LedgerMetadata};
 use bursar_metadata::{LedgerLock, Versioned};
 
 use crate::checker::Depth;
@@ -52,13 +52,12 @@ pub(crate) struct Held<'a> {
 }
 
 impl<'a> Held<'a> {
-    /// `None` if the ledger has been deleted.
+    /// `None` if the ledger has been deleted. The tracker must have it in hand.
     pub async fn take(
         context: &'a Context,
         id: LedgerId,
         report: &'a mut Report,
     ) -> Result<Option<Self>, Obstacle> {
-        context.tracker.expect(id, None);
         let lock = context.metadata.try_lock_ledger(id, &context.holder).await?;
         let lock = lock.ok_or(Obstacle::Busy)?;
         let stored = context.metadata.ledger_up_to_date(id).await?;
@@ -98,7 +97,9 @@ impl<'a> Held<'a> {
                 ledger = self.ledger().id,
                 "fencing an open ledger to repair or move it"
             );
-            open(self.context, self.ledger()).recover().await?;
+            let credentials = self.ledger().credentials.as_ref();
+            let password = credentials.map_or(&[][..], |it| &it.password);
+            self.context.client.open(self.ledger().id).password(password).recover().await?;
             self.report.fenced.push(self.ledger().id);
         }
         self.reload().await
@@ -226,19 +227,13 @@ impl<'a> Held<'a> {
     }
 }
 
-fn open(context: &Context, ledger: &LedgerMetadata) -> OpenLedger {
-    let password = ledger.credentials.as_ref().map_or(&[][..], |it| &it.password);
-    context.client.open(ledger.id).password(password)
-}
-
 /// The end of the confirmed entries in the last fragment of an open ledger.
 pub(crate) async fn confirmed_end(
     context: &Context,
     ledger: &LedgerMetadata,
 ) -> Result<EntryId, Obstacle> {
-    let reader = open(context, ledger).await?;
-    if reader.metadata().last_fragment() != ledger.last_fragment() {
-        return Err(Obstacle::Busy);
-    }
-    Ok(reader.last_confirmed().map_or(0, |last| last + 1))
+    let end = context.client.replicas(ledger)?.confirmed_end().await?;
+    // The bookies may have been speaking of a later fragment.
+    let latest = context.client.ledger_metadata(ledger.id).await?;
+    if latest.last_fragment() == ledger.last_fragment() { Ok(end) } else { Err(Obstacle::Busy) }
 }

@@ -41,6 +41,7 @@ impl Refill {
     /// Reads the bookie's copy, and gives it every confirmed entry that is missing or bad, even if
     /// it is read-only.
     pub async fn restore(&self, ledger: LedgerId) -> Result<(), Obstacle> {
+        self.expect(ledger);
         let outcome = self.try_restore(ledger).await;
         if let Err(obstacle) = &outcome
             && self.context.tracker.block(ledger, obstacle)

@@ -37,7 +37,9 @@ impl State {
     }
 
     fn insert(&mut self, ledger: LedgerId, bytes: Option<u64>) {
-        let bytes = bytes.or(self.remove(ledger).flatten());
+        let earlier = self.remove(ledger).flatten();
+        // No length in a ledger's metadata may overflow the total.
+        let bytes = bytes.or(earlier).map(|bytes| bytes.min(1 << 42));
         self.estimated_bytes += bytes.unwrap_or(0);
         self.unestimated += u64::from(bytes.is_none());
         self.pending.insert(ledger, bytes);
@@ -50,10 +52,18 @@ impl Tracker {
         Self(Watched::new(State { progress, ..State::default() }))
     }
 
-    /// Takes a ledger in hand, or revises how much of it is left.
+    /// Takes a ledger in hand.
     pub fn expect(&self, ledger: LedgerId, bytes: Option<u64>) {
-        // No length in a ledger's metadata may overflow the total.
-        self.0.update(|state| state.insert(ledger, bytes.map(|bytes| bytes.min(1 << 42))));
+        self.0.update(|state| state.insert(ledger, bytes));
+    }
+
+    /// Says how much is left of a ledger, if it is still in hand.
+    pub fn revise(&self, ledger: LedgerId, bytes: u64) {
+        self.0.update(|state| {
+            if state.pending.contains_key(&ledger) {
+                state.insert(ledger, Some(bytes));
+            }
+        });
     }
 
     pub fn note_traffic(&self, bytes: usize) {

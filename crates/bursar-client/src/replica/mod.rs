@@ -13,14 +13,16 @@ use bursar_protocol::{EntryId, Op, Request, Status, Wire};
 use bursar_runtime::Env;
 use bursar_transport::{Delivery, Mailbox, Outcome, Version};
 use bytes::Bytes;
+use futures::future::join_all;
 use tokio::time::Instant;
 
 pub use self::source::Source;
 use crate::cluster::Cluster;
-use crate::fault::Fault;
+use crate::fault::{Fault, describe};
 use crate::inspect::{ask, unavailable};
 use crate::keys::Keys;
-use crate::{Client, Result};
+use crate::survey::reported_lac;
+use crate::{Client, Error, Result};
 
 /// What a version 2 add has besides its entry.
 const ADD_OVERHEAD_BYTES: usize = 28;
@@ -116,6 +118,26 @@ impl Replicas<'_> {
             }
             Ok(())
         }
+    }
+
+    /// The entries below this are confirmed, going by whichever members of the last ensemble
+    /// answer. Unlike a reader, it makes do with one, since it may fall short anyway.
+    pub async fn confirmed_end(&self) -> Result<EntryId> {
+        let (ledger, fragment) = (self.keys.ledger, self.ledger.last_fragment());
+        let ask_member = |bookie| async move {
+            let connection = self.cluster.pool.connection(bookie, Version::V3);
+            match ask(&connection, Op::ReadLac { ledger }).await {
+                Ok(frame) => reported_lac(&self.keys, Outcome::Replied(frame)),
+                Err(fault) if fault.is_absent() => Ok(None),
+                Err(fault) => Err(fault),
+            }
+        };
+        let answers = join_all(Vec::from_iter(fragment.ensemble.iter().map(ask_member))).await;
+        if let Some(lac) = answers.iter().flatten().max() {
+            return Ok(lac.map_or(0, |lac| lac + 1).max(fragment.first_entry));
+        }
+        let faults: Vec<_> = answers.into_iter().filter_map(Result::err).enumerate().collect();
+        Err(Error::BookiesUnavailable { ledger, reason: describe(&fragment.ensemble, &faults) })
     }
 
     /// Whether `bookie` either has `entry`, or knows that it never acknowledged it.

@@ -148,6 +148,11 @@ impl MemoryBackend {
         self.watchers.fire_all();
     }
 
+    /// How many watches are set and have not fired.
+    pub fn watches(&self) -> usize {
+        self.watchers.len()
+    }
+
     /// Ends the session, deleting its keys, and starts the next.
     pub fn expire_session(&self) {
         if self.link.read(|link| link.session.is_some()) {

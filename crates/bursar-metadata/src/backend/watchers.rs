@@ -60,6 +60,11 @@ impl Watchers {
         self.0.lock().waiting.is_empty()
     }
 
+    #[cfg(feature = "memory")]
+    pub(super) fn len(&self) -> usize {
+        self.0.lock().waiting.len()
+    }
+
     pub(super) fn fire_all(&self) {
         self.0.lock().waiting.clear();
     }

@@ -1,6 +1,7 @@
 //! The checks that every backend must pass. [`conformance_tests!`](crate::conformance_tests) makes
 //! a test of each.
 
+pub mod autorecovery;
 pub mod bookies;
 pub mod keys;
 pub mod ledgers;
@@ -62,6 +63,15 @@ macro_rules! conformance_tests {
             a_lock_has_one_holder_until_released,
             a_lock_goes_when_dropped_or_cancelled_or_its_session_ends,
             a_lost_lock_leaves_the_next_holders_alone
+        );
+        $crate::conformance_tests!($store, autorecovery:
+            the_lowest_vote_leads_and_is_stored_as_bookkeeper_stores_it,
+            switches_and_clocks_are_stored_as_bookkeeper_stores_them,
+            an_audit_is_triggered_by_rewriting_the_delay,
+            the_queue_watch_sees_marks_near_and_far,
+            a_bookie_takes_only_itself_off_a_record,
+            a_drain_mark_lapses_with_its_cookie,
+            progress_shows_until_its_board_or_session_goes
         );
     };
     ($store:expr, $module:ident: $($check:ident),*) => {$(

@@ -9,7 +9,7 @@ use crate::{Error, LedgerLock, Metadata};
 
 const LOCK_OF_7: &str = "underreplication/locks/urL0000000007";
 
-async fn text(store: &Store, key: &str) -> String {
+pub(super) async fn text(store: &Store, key: &str) -> String {
     let node = store.backend().await.get_up_to_date(&[key.to_owned()]).await.unwrap().remove(0);
     String::from_utf8(node.unwrap().unwrap().value).unwrap()
 }

@@ -3,6 +3,7 @@
 mod faults;
 mod formats;
 mod ids;
+mod queue;
 mod sqlite;
 
 use std::sync::Arc;

@@ -67,7 +67,7 @@ impl Healer<'_> {
         let (live, lost): (Vec<_>, Vec<_>) = parts.partition(|it| registry.contains(&it.bookie));
         let bytes =
             lost.iter().map(|part| part.estimated_bytes(ledger)).fold(0, u64::saturating_add);
-        self.context.tracker.expect(ledger.id, Some(bytes));
+        self.context.tracker.revise(ledger.id, bytes);
         for part in lost {
             let outcome = self.held.replace(&part, Terms::default()).await;
             self.held.note(outcome);
