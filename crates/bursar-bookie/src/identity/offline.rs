@@ -87,7 +87,11 @@ impl Control {
     ) -> Result<(), ControlError> {
         let stored = metadata.cookie(id).await?;
         let mut cookie = untagged_cookie(id, &self.config, metadata).await?;
-        cookie.index_dirs = tag(&format!("{:016x}", self.env.random()), 0);
+        // If the data is elsewhere after all, it still starts.
+        cookie.index_dirs = match stored.as_ref().and_then(|stored| parse_tag(&stored.value)) {
+            Some((store, losses)) => tag(store, losses),
+            None => tag(&format!("{:016x}", self.env.random()), 0),
+        };
         metadata.put_cookie(&cookie, stored.map(|stored| stored.version)).await?;
         Ok(())
     }

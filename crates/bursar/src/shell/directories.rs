@@ -115,6 +115,12 @@ async fn format(
         consent.obtain(&format!("this deletes the bookie's data in {} for good", join(roots)))
     };
     local.control.format(agree).await?;
+    if let Some(admin) = &admin
+        && wiped.is_empty()
+        && admin.metadata().cookie(&local.id).await?.is_some()
+    {
+        consent.obtain(&format!("this deletes the cookie of bookie {}", local.id))?;
+    }
     let sentence = format!("The directories of bookie {} are empty.", local.id);
     shell.out.say(&sentence, json!({ "wiped": wiped }))?;
     match admin {

@@ -56,6 +56,18 @@ fn a_formatted_bookie_that_ledgers_name_never_denies_their_entries() {
 }
 
 #[test]
+fn formatting_the_wrong_directories_asks_first_and_leaves_the_data_usable() {
+    let mut fleet = Fleet::of("a");
+    let id = fleet.store("1,1,1", &seq(3));
+    fleet.kill("a");
+    fleet.configure("a", "journalDirectories=typo\nledgerDirectories=typo");
+    fleet.shell("bookieformat -d").assert_refused(FAILED, &["cookie of bookie a", "--force"]);
+    fleet.ok("bookieformat -d -f");
+    fleet.add("a", "");
+    assert_eq!(fleet.fetch(id), seq(3));
+}
+
+#[test]
 fn expandstorage_adds_directories_but_stands_in_for_none() {
     let mut fleet = Fleet::of("a");
     let id = fleet.store("1,1,1", &seq(3));
