@@ -13,17 +13,20 @@ use crate::settings::ClusterSettings;
 use crate::standalone::DIRECTORY;
 use crate::table::Printer;
 
+/// Keeps these apart from a command's own flags in its help.
+pub const COMMON: &str = "Common options";
+
 #[derive(clap::Args)]
 pub struct SiteArgs {
     /// BookKeeper's bk_server.conf or Pulsar's bookkeeper.conf; BK_<key> variables override it
-    #[arg(long, value_name = "FILE", env = "BOOKIE_CONF", global = true)]
+    #[arg(long, value_name = "FILE", env = "BOOKIE_CONF", global = true, help_heading = COMMON)]
     pub conf: Option<PathBuf>,
     /// The cluster's metadata [default: the settings', else BURSAR_METADATA, else that of the
     /// standalone in this directory]
-    #[arg(long, value_name = "URI", global = true)]
+    #[arg(long, value_name = "URI", global = true, help_heading = COMMON)]
     pub metadata: Option<String>,
     /// Print JSON, an object a line
-    #[arg(long, global = true)]
+    #[arg(long, global = true, help_heading = COMMON)]
     pub json: bool,
 }
 

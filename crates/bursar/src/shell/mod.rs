@@ -20,7 +20,7 @@ use bursar_runtime::Env;
 use bursar_store::SystemDisk;
 
 use crate::settings::{EntryFormat, IdFormat, Settings, load_formats};
-use crate::site::{self, SiteArgs};
+use crate::site::{self, COMMON, SiteArgs};
 use crate::standalone::DIRECTORY;
 use crate::table::Printer;
 
@@ -31,13 +31,13 @@ pub struct Args {
     #[command(flatten)]
     site: SiteArgs,
     /// Use the standalone in this directory, and that bookie of it [default: its first]
-    #[arg(long, value_name = "BOOKIE", num_args = 0..=1)]
+    #[arg(long, value_name = "BOOKIE", num_args = 0..=1, help_heading = COMMON)]
     localbookie: Option<Option<BookieId>>,
     /// How ledger ids are written and read [default: long]
-    #[arg(long, value_name = "FORMAT", global = true)]
+    #[arg(long, value_name = "FORMAT", global = true, help_heading = COMMON)]
     ledgeridformat: Option<IdFormat>,
     /// How entries are shown [default: string]
-    #[arg(long, value_name = "FORMAT", global = true)]
+    #[arg(long, value_name = "FORMAT", global = true, help_heading = COMMON)]
     entryformat: Option<EntryFormat>,
     #[command(subcommand)]
     command: Command,

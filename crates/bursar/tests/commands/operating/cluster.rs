@@ -1,3 +1,6 @@
+use bursar_interop::wait_until;
+use bursar_metadata::backend::{self, NewKey};
+use bursar_runtime::Env;
 use serde_json::json;
 
 use super::{FAILED, Fleet, assert_has, failed, numbers, objects, succeeded, texts};
@@ -115,11 +118,22 @@ fn bookies_are_listed_counted_and_judged_by_their_state() {
 fn a_standalone_runs_autorecovery_and_needs_no_settings() {
     let sandbox = Sandbox::new();
     let _standalone = sandbox.standalone("");
-    bursar_interop::wait_until("it has an auditor", || {
-        sandbox.run("shell whoisauditor").0.status.success()
-    });
+    wait_until("it has an auditor", || sandbox.run("shell whoisauditor").0.status.success());
     assert!(!sandbox.run("status").text().contains("warning"));
     sandbox.run("shell -localbookie bookiesanity -t 60").text();
     sandbox.run("shell lastmark").assert_refused(FAILED, &["--localbookie"]);
     sandbox.run("shell -localbookie bookieformat -f").assert_refused(FAILED, &["stop it first"]);
+}
+
+#[test]
+fn nukeexistingcluster_spares_a_root_that_holds_something_else() {
+    let fleet = Fleet::of("");
+    let uri = format!("sqlite:{}", fleet.path().join("cluster.db").display());
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let store = backend::connect(&uri, &Default::default(), &Env::system()).await.unwrap();
+        store.create(&[NewKey::lasting("brokers", "")]).await.unwrap();
+        store.close().await;
+    });
+    fleet.shell("nukeexistingcluster -p cluster.db -f").assert_refused(FAILED, &["\"brokers\""]);
+    fleet.ok("whatisinstanceid");
 }

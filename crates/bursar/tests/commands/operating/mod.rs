@@ -5,6 +5,7 @@ mod cookies;
 mod directories;
 mod files;
 mod ledgers;
+mod moves;
 mod recovery;
 
 use std::collections::BTreeMap;
@@ -99,6 +100,15 @@ impl Fleet {
     /// Runs a shell command at a terminal where this has been typed.
     fn answering(&self, typed: &str, line: &str) -> Outcome {
         at_a_terminal(self, &format!("shell -conf a.conf {line}"), typed)
+    }
+
+    /// Runs another command with those settings.
+    fn bursar(&self, line: &str) -> Outcome {
+        self.run(&format!("{line} --conf a.conf"))
+    }
+
+    fn status(&self) -> Value {
+        objects(&stdout(&self.bursar("status --json"))).remove(0)
     }
 
     fn store(&self, quorum: &str, input: &[u8]) -> u64 {

@@ -1,3 +1,5 @@
+use std::thread;
+
 use bursar_interop::wait_until;
 use bursar_metadata::{Check, LedgerState};
 use rustix::process::Signal;
@@ -11,15 +13,23 @@ fn decommissioning_moves_all_that_can_move_and_names_what_cannot() {
     let mut fleet = Fleet::of("a");
     let only_copy = fleet.store("1,1,1", &seq(3));
     fleet.add("b", "");
-    let [full, empty, deleted] = [seq(500), seq(0), seq(9)].map(|it| fleet.store("2,2,2", &it));
+    let [full, empty, deleted] =
+        [seq(500), seq(0), vec![b'x'; 1 << 20]].map(|it| fleet.store("2,2,2", &it));
     let (_writer, open) = fleet.idle_writer("2,2,2");
     fleet.add("c", "");
     fleet.shell("decommissionbookie").assert_refused(FAILED, &["is running", "bursar drain"]);
     fleet.kill("a");
-    fleet.ok(&format!("deleteledger -f -l {deleted}"));
 
-    let blocked = format!("ledger {only_copy} is blocked");
-    let report = objects(&failed(fleet.shell("decommissionbookie --json"), FAILED, &blocked));
+    // At this rate, the large ledger is still being copied when it is deleted.
+    fleet.bursar("repair-rate 1KiB").text();
+    let outcome = thread::scope(|scope| {
+        let decommission = scope.spawn(|| fleet.shell("decommissionbookie --json"));
+        wait_until("the status shows it", || fleet.status()["jobs"][0]["ledgers_total"] == 5);
+        fleet.ok(&format!("deleteledger -f -l {deleted}"));
+        fleet.bursar("repair-rate unlimited").text();
+        decommission.join().unwrap()
+    });
+    let report = objects(&failed(outcome, FAILED, &format!("ledger {only_copy} is blocked")));
     assert_eq!(numbers(&report, "ledger"), [only_copy]);
     assert_eq!((fleet.ledgers_on("a"), fleet.has_cookie("a")), (vec![only_copy], true));
     assert_eq!(fleet.ledgers_on("c"), [full, empty, open]);
@@ -136,5 +146,28 @@ fn a_policy_that_bursar_lacks_stops_only_what_would_place_copies() {
         fleet.kill("a");
         let embedded = fleet.run("BK_autoRecoveryDaemonEnabled=true bookie --conf a.conf");
         embedded.assert_refused(1, &[&line, "lacks"]);
+    }
+}
+
+#[test]
+fn a_bad_value_for_repair_or_placement_is_refused_by_its_key() {
+    let fleet = Fleet::of("");
+    let policy = |name| {
+        format!(
+            "ensemblePlacementPolicy=org.apache.bookkeeper.client.{name}EnsemblePlacementPolicy"
+        )
+    };
+    for (context, key) in [
+        ("", "lostBookieRecoveryDelay"),
+        ("", "auditorPeriodicCheckInterval"),
+        ("", "openLedgerRereplicationGracePeriod"),
+        ("", "replicationRateByBytes"),
+        ("", "minNumRacksPerWriteQuorum"),
+        (&policy("Zoneaware"), "minNumZonesPerWriteQuorum"),
+        (&policy("RegionAware"), "reppEnableDurabilityEnforcementInReplace"),
+        ("diskWeightBasedPlacementEnabled=true", "getBookieInfoIntervalSeconds"),
+    ] {
+        fleet.configure("a", &format!("{context}\n{key}=many"));
+        fleet.bursar("autorecovery").assert_refused(1, &[&format!("{key}=many must be")]);
     }
 }
