@@ -12,6 +12,7 @@ mod mixed;
 mod monitoring;
 mod placement;
 mod security_recipes;
+mod shell;
 mod tailing;
 mod tls;
 mod writing;
