@@ -1,6 +1,7 @@
 //! The client library against bookies with TLS and authentication.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bursar_bookie::{Bookie, BookieConfig, CertificateRoles, Security};
 use bursar_client::auth::{AuthError, BookieAuth, ClientAuth, Exchange, Peer, Step};
@@ -169,6 +170,24 @@ async fn one_bookie_with_a_bad_certificate_is_replaced_like_any_that_fails() {
     writer.append("stored").await.unwrap();
     let ledger = writer.close().await.unwrap();
     assert!(!ledger.last_fragment().ensemble.contains(cluster.bookies[0].id()));
+}
+
+#[tokio::test]
+async fn a_tailing_reader_that_is_shut_out_hears_why_instead_of_waiting_for_ever() {
+    let mut cluster = Cluster::new().await;
+    cluster.grow(1, Security::default()).await;
+    let [_, open] = cluster.exercise(Client::builder()).await;
+    let client = cluster.connect(Client::builder().append_timeout(Duration::ZERO)).await;
+    let mut tail = client.open(open).await.unwrap().tail(1);
+
+    let bookie = cluster.bookies.remove(0);
+    let mut config = bookie.monitor().config().clone();
+    config.port = bookie.port();
+    config.security.auth = Some(Arc::new(Word("new")));
+    bookie.stop().await;
+    let _secured = cluster.site.start_with(config).await.unwrap();
+    let error = tail.next().await.unwrap().unwrap_err();
+    assert!(matches!(error, Error::AccessDenied { .. }), "{error}");
 }
 
 /// A plug-in as a user might write it: the client sends a word, which must be the bookie's.
