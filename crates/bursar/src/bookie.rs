@@ -32,7 +32,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let conf = args.conf.as_deref();
     match (args.order, args.check) {
-        (None, false) => serve(Settings::load(conf)?).await,
+        (None, false) => serve(Settings::load_to_serve(conf)?).await,
         (None, true) => check(conf),
         (Some(order), false) => order.give(Settings::load(conf)?).await,
         (Some(_), true) => Err(anyhow!("--check does not try out an order; leave one of them out")),

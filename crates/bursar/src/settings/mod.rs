@@ -49,15 +49,21 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Reads the file, if there is one, and this process's variables.
+    /// Reads the file, if there is one, and this process's variables. What only a serving bookie
+    /// needs, its own key and login, may be missing.
     pub fn load(file: Option<&Path>) -> Result<Self> {
         Self::of(&read(file)?)
     }
 
-    /// As [`Self::load`], with a line for each key on what it does, even if one is refused.
+    /// As [`Self::load`], for a bookie that is about to serve.
+    pub fn load_to_serve(file: Option<&Path>) -> Result<Self> {
+        Self::to_serve(&read(file)?)
+    }
+
+    /// The same, with a line for each key on what it does, even if one is refused.
     pub fn load_explained(file: Option<&Path>) -> Result<(String, Result<Self>)> {
         let values = read(file)?;
-        let settings = Self::of(&values);
+        let settings = Self::to_serve(&values);
         Ok((keys::explain(&values, settings.as_ref().err()), settings))
     }
 
@@ -68,6 +74,13 @@ impl Settings {
 
     fn address(&self) -> String {
         format!("{}:{}", self.bookie.advertised_host, self.bookie.port)
+    }
+
+    fn to_serve(values: &Values) -> Result<Self> {
+        let mut settings = Self::of(values)?;
+        settings.bookie.security = security::bookie(values)?;
+        settings.remarks.warnings.extend(security::warnings(values)?);
+        Ok(settings)
     }
 
     fn of(values: &Values) -> Result<Self> {
@@ -83,7 +96,6 @@ impl Settings {
         let autorecovery = autorecovery::read(values)?;
         let (cluster, bookie) =
             (ClusterSettings::of(values, None, security::Role::System)?, bookie_config(values)?);
-        remarks.warnings.extend(security::warnings(values)?);
         let may_be_read_only = values.boolean("readOnlyModeEnabled")? != Some(false);
         if !may_be_read_only {
             if bookie.read_only {
@@ -159,7 +171,6 @@ fn bookie_config(values: &Values) -> Result<BookieConfig> {
     config.advertised_host = hosts.advertised;
 
     config.read_only = values.boolean("forceReadOnlyBookie")? == Some(true);
-    config.security = security::bookie(values)?;
     set_limits(&mut config, values)?;
     set_fullness(&mut config, values)?;
     set_upkeep(&mut config, values)?;

@@ -186,3 +186,15 @@ impl Line {
         Fault { key: self.key.clone(), message }.into()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Line;
+
+    #[test]
+    fn an_error_in_a_password_does_not_show_it() {
+        let [key, value, origin] = ["storePassword", "'hunter2'", "bk.conf:1"].map(String::from);
+        let error = Line { key, value, origin }.error("is quoted");
+        assert_eq!(error.to_string(), "bk.conf:1: storePassword=(hidden) is quoted");
+    }
+}

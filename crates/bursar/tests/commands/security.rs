@@ -69,6 +69,9 @@ fn every_client_command_takes_its_certificate_from_conf() {
         let plain = sandbox.run(&format!("{words} --metadata {CLUSTER}"));
         plain.assert_refused(1, &["requires TLS with a client certificate"]);
     }
+    run("shell simpletest -e 1 -w 1 -a 1 -n 5").text();
+    let status = run("status").text();
+    assert!(!status.contains("denied"), "{status}");
     run(&format!("rm {id}")).text();
 }
 
@@ -132,6 +135,15 @@ fn settings_that_would_protect_less_than_they_say_are_refused() {
     ] {
         secured(settings).0.run("bookie --conf bk_server.conf").assert_refused(1, &[fault]);
     }
+}
+
+#[test]
+fn only_a_bookie_that_serves_needs_its_own_key() {
+    let (sandbox, _) = secured(&[TLS, TRUST, &keys("bookie")]);
+    let _bookie = sandbox.bookie();
+    sandbox.set("tlsKeyStore", "");
+    sandbox.order("read-only").text();
+    sandbox.order("--check").assert_refused(1, &["needs tlsKeyStore"]);
 }
 
 #[test]
