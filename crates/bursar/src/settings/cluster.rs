@@ -23,7 +23,7 @@ pub struct ClusterSettings {
     pub session_timeout: Duration,
     /// Towards bookies.
     pub security: Security,
-    client: ClientBuilder,
+    pub(super) client: ClientBuilder,
     /// Why the client cannot place anything.
     placement_fault: Option<String>,
 }

@@ -79,6 +79,7 @@ impl Settings {
     fn to_serve(values: &Values) -> Result<Self> {
         let mut settings = Self::of(values)?;
         settings.bookie.security = security::bookie(values)?;
+        settings.bookie.peers = settings.cluster.client.clone();
         settings.remarks.warnings.extend(security::warnings(values)?);
         Ok(settings)
     }

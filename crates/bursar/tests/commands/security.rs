@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use bursar_interop::wait_until;
 use bursar_tls::testing::{Authority, Profile};
 use rustix::fs::Mode;
 use rustix::process::umask;
@@ -73,6 +74,24 @@ fn every_client_command_takes_its_certificate_from_conf() {
     let status = run("status").text();
     assert!(!status.contains("denied"), "{status}");
     run(&format!("rm {id}")).text();
+}
+
+#[test]
+fn a_secured_bookie_refills_itself_from_another() {
+    let (sandbox, _) = secured(&[TLS, MUTUAL, TRUST, &keys("bookie"), SASL]);
+    sandbox.set("saslJaasClientAllowedIds", "app|repair");
+    let two = "BK_bookieId=two BK_journalDirectories=two BK_ledgerDirectories=two";
+    let mut two = sandbox.spawn(&format!("{two} bookie --conf bk_server.conf"));
+    two.wait_for("is registered");
+    let one = sandbox.bookie();
+    let id = sandbox.write("--conf bk_server.conf --quorum 2,2,2", &seq(100));
+    drop(one);
+
+    sandbox.run("shell bookieformat -nonInteractive -force --conf bk_server.conf").text();
+    assert!(sandbox.segments("journal").is_empty() && sandbox.segments("ledgers").is_empty());
+    let _one = sandbox.bookie();
+    let copies = format!("shell readledger -ledgerid {id} -bookie one --conf bk_server.conf");
+    wait_until("it has its copies again", || sandbox.run(&copies).0.status.success());
 }
 
 #[test]
