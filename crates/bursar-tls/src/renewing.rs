@@ -18,8 +18,10 @@ pub(crate) struct Renewing<T>(Arc<Shared<T>>);
 
 struct Shared<T> {
     source: Source<T>,
-    /// What was last read, and the last value that could be made.
-    state: Mutex<(Reading, Arc<T>)>,
+    /// Locked while the files are read.
+    last_read: Mutex<Reading>,
+    /// The last that could be made.
+    value: Mutex<Arc<T>>,
 }
 
 struct Source<T> {
@@ -51,7 +53,7 @@ impl<T: Send + Sync + 'static> Renewing<T> {
         let source = Source { trust, keys, build: Box::new(build) };
         let reading = source.read();
         let value = source.make(&reading)?;
-        Ok(Self(Arc::new(Shared { source, state: Mutex::new((reading, value)) })))
+        Ok(Self(Arc::new(Shared { source, last_read: reading.into(), value: value.into() })))
     }
 
     /// Looks at the files, and gives the same `Arc` as before unless they were renewed. Reading
@@ -64,19 +66,22 @@ impl<T: Send + Sync + 'static> Renewing<T> {
 
 impl<T> Shared<T> {
     fn refresh(&self) -> Arc<T> {
-        let (last_read, value) = &mut *self.state.lock();
+        // Files on a hung mount must hold up one thread, not one for each connection.
+        let Some(mut last_read) = self.last_read.try_lock() else {
+            return self.value.lock().clone();
+        };
         let reading = self.source.read();
         if reading != *last_read {
             match self.source.make(&reading) {
                 Ok(renewed) => {
                     tracing::info!("took up renewed TLS files");
-                    *value = renewed;
+                    *self.value.lock() = renewed;
                 }
                 Err(error) => tracing::warn!(%error, "keeping the TLS files that were read before"),
             }
             *last_read = reading;
         }
-        value.clone()
+        self.value.lock().clone()
     }
 }
 

@@ -118,13 +118,21 @@ impl Contents {
 }
 
 impl KeyContents {
+    /// A key file with its own chain does without a certificate file that is another key's.
     pub fn identity(&self) -> Result<CertifiedKey, SetupError> {
+        match &self.certificate {
+            Some(named) => self.with(named).or_else(|error| self.with(&self.store).or(Err(error))),
+            None => self.with(&self.store),
+        }
+    }
+
+    fn with(&self, pem_chain: &Contents) -> Result<CertifiedKey, SetupError> {
         let store = &self.store;
         let in_store = |problem: String| SetupError::in_file(&store.path, problem);
         let (key, chain) = match store.format() {
             Format::Pem => {
                 let key = pem::key(&store.bytes, &store.password).map_err(in_store)?;
-                (key, self.certificate.as_ref().unwrap_or(store).trusted()?)
+                (key, pem_chain.trusted()?)
             }
             Format::Pkcs12 => store.pkcs12_keys().and_then(only_key).map_err(in_store)?,
             Format::Jks => store.jks_keys().and_then(only_key).map_err(in_store)?,

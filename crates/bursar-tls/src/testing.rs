@@ -34,9 +34,18 @@ impl Profile<'_> {
 impl Authority {
     /// Writes `<name>.crt`.
     pub fn new(dir: &Path, name: &str) -> Self {
+        Self::with(dir, name, IsCa::Ca(BasicConstraints::Unconstrained))
+    }
+
+    /// The same, but its certificate says that it is no authority.
+    pub fn usurper(dir: &Path, name: &str) -> Self {
+        Self::with(dir, name, IsCa::ExplicitNoCa)
+    }
+
+    fn with(dir: &Path, name: &str, is_ca: IsCa) -> Self {
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, name);
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.is_ca = is_ca;
         let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
         let certificate = dir.join(format!("{name}.crt"));
         fs::write(&certificate, issuer.pem()).unwrap();

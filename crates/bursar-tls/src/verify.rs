@@ -12,6 +12,8 @@ use rustls::{
     CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore,
     SignatureScheme,
 };
+use x509_parser::parse_x509_certificate;
+use x509_parser::x509::X509Version;
 
 use crate::SetupError;
 use crate::stores::Chain;
@@ -19,19 +21,30 @@ use crate::stores::Chain;
 #[derive(Debug)]
 pub(crate) struct Trust {
     certificates: Chain,
+    /// Those of them that may vouch for others.
     roots: Arc<RootCertStore>,
+    /// The issuers of what is trusted. Java shows a certificate only if its issuer is named.
+    issuers: Vec<DistinguishedName>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl Trust {
     pub fn new(certificates: Chain, provider: &CryptoProvider) -> Result<Self, SetupError> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates.iter().cloned());
-        if roots.is_empty() {
+        let (mut roots, mut issuers) = (RootCertStore::empty(), Vec::new());
+        for certificate in &certificates {
+            let Ok((_, parsed)) = parse_x509_certificate(certificate) else { continue };
+            // Version 1 has no way to say that it is an authority's. rustls would take any for one.
+            let is_old_root =
+                parsed.version() == X509Version::V1 && parsed.subject() == parsed.issuer();
+            let is_root = (parsed.is_ca() || is_old_root) && roots.add(certificate.clone()).is_ok();
+            let issuer = if is_root { parsed.subject() } else { parsed.issuer() };
+            issuers.push(issuer.as_raw().to_vec().into());
+        }
+        if issuers.is_empty() {
             return Err(SetupError("no certificate in the trust store can be parsed".into()));
         }
         let algorithms = provider.signature_verification_algorithms;
-        Ok(Self { certificates, roots: Arc::new(roots), algorithms })
+        Ok(Self { certificates, roots: Arc::new(roots), issuers, algorithms })
     }
 
     /// Whether this very certificate is trusted. An error if it is, but is not valid now.
@@ -39,8 +52,8 @@ impl Trust {
         if !self.certificates.contains(certificate) {
             return Ok(false);
         }
-        let (_, parsed) = x509_parser::parse_x509_certificate(certificate)
-            .map_err(|_| CertificateError::BadEncoding)?;
+        let (_, parsed) =
+            parse_x509_certificate(certificate).map_err(|_| CertificateError::BadEncoding)?;
         let (validity, now) = (parsed.validity(), now.as_secs() as i64);
         if now < validity.not_before.timestamp() {
             Err(CertificateError::NotValidYet.into())
@@ -118,14 +131,15 @@ impl ServerCertVerifier for ServerVerifier {
 #[derive(Debug)]
 pub(crate) struct ClientVerifier {
     trust: Trust,
-    by_authority: Arc<dyn ClientCertVerifier>,
+    /// `None` if the store has no authority.
+    by_authority: Option<Arc<dyn ClientCertVerifier>>,
     required: bool,
 }
 
 impl ClientVerifier {
     pub fn new(trust: Trust, provider: Arc<CryptoProvider>, required: bool) -> Self {
         let builder = WebPkiClientVerifier::builder_with_provider(trust.roots.clone(), provider);
-        Self { trust, by_authority: builder.build().expect("there is a root"), required }
+        Self { trust, by_authority: builder.build().ok(), required }
     }
 }
 
@@ -134,9 +148,8 @@ impl ClientCertVerifier for ClientVerifier {
         self.required
     }
 
-    /// Java sends a certificate only if its issuer is named here.
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        self.by_authority.root_hint_subjects()
+        &self.trust.issuers
     }
 
     fn verify_client_cert(
@@ -148,7 +161,8 @@ impl ClientCertVerifier for ClientVerifier {
         if self.trust.pins(certificate, now)? {
             return Ok(ClientCertVerified::assertion());
         }
-        self.by_authority.verify_client_cert(certificate, intermediates, now)
+        let by_authority = self.by_authority.as_ref().ok_or(CertificateError::UnknownIssuer)?;
+        by_authority.verify_client_cert(certificate, intermediates, now)
     }
 
     verify_signatures!();

@@ -16,7 +16,8 @@ pub struct Peer {
     pub host: String,
     /// Its port.
     pub port: u16,
-    /// Whether the connection uses TLS.
+    /// Whether the connection uses TLS. Even so, a bookie's first token may have come in plain
+    /// text, which is how Java's client sends it.
     pub encrypted: bool,
     /// The verified chain that it showed, in DER, with its own certificate first.
     pub certificates: Vec<Vec<u8>>,

@@ -73,7 +73,7 @@ pub(crate) async fn run(
         framed.peek_byte().await?;
     }
     let mut stage = Stage { security, env, peer, framed: Some(framed) };
-    let late = || refusal(format!("it did not authenticate within {DEADLINE:?}")).into();
+    let late = || AuthError::Unavailable(format!("the handshake took over {DEADLINE:?}")).into();
     match timeout(DEADLINE, stage.negotiate()).await.unwrap_or_else(|_| Err(late())) {
         Ok(is_excused) => Ok(Admitted { stream: stage.take().into_stream(), is_excused }),
         Err(failure) => {
@@ -114,8 +114,7 @@ impl Stage<'_> {
             self.start_tls(tls, wire).await?;
         }
         if security.asks_for_certificates() && self.peer.certificates.is_empty() {
-            let is_excused = self.excuse(NO_TLS)?;
-            return Ok(is_excused);
+            return Ok(self.excuse(NO_TLS)?);
         }
         let Some(plugin) = security.auth.clone() else { return Ok(false) };
         let (name, peer) = (plugin.plugin().to_owned(), self.peer.clone());
@@ -161,6 +160,14 @@ impl Stage<'_> {
             let (wire, token) = match Request::decode(&frame) {
                 Ok(Request { wire, op: Op::Auth { plugin, payload }, .. }) if plugin == name => {
                     (wire, payload.0.to_vec())
+                }
+                // A client that has waited long for a token asks whether it is in.
+                Ok(Request { wire: wire @ Wire::V3 { .. }, op: op @ Op::Auth { .. }, .. })
+                    if has_begun =>
+                {
+                    self.framed().skip(&frame);
+                    answer(self.framed(), wire, Status::Unauthorized, op.empty_reply()).await?;
+                    continue;
                 }
                 _ if frame.is_empty() && (has_begun || self.security.turns_strangers_away()) => {
                     let limit = MAX_HANDSHAKE_FRAME_BYTES >> 10;

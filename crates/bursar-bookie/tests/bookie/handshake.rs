@@ -181,6 +181,18 @@ async fn one_token_sent_with_start_tls_is_answered_inside_tls_and_a_second_is_re
 }
 
 #[tokio::test]
+async fn the_probe_of_a_client_that_has_waited_for_a_token_does_not_end_the_exchange() {
+    let guarded = Guarded::start(|_, _| {}).await;
+    let mut peer = guarded.peer().await;
+    peer.send(V3, say("hello")).await;
+    peer.send(V3, Op::Auth { plugin: "probe", payload: Token(b"") }).await;
+    assert_eq!(peer.receive().await.response().reply, CHALLENGE);
+    assert_eq!(peer.receive().await.status(), Status::Unauthorized);
+    peer.send(V3, say("friend")).await;
+    assert_eq!(peer.add(guarded.ledger, 0, 10).await, Status::Ok);
+}
+
+#[tokio::test]
 async fn a_large_frame_is_refused_by_its_length_until_the_client_is_known() {
     let guarded = Guarded::start(|_, _| {}).await;
     let mut stranger = guarded.peer().await;

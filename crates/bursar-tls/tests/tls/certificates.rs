@@ -49,6 +49,20 @@ async fn a_certificate_in_the_trust_store_passes_by_itself_until_it_expires() {
 }
 
 #[tokio::test]
+async fn a_trusted_certificate_that_is_no_authority_vouches_for_no_other() {
+    let site = Site::new();
+    let usurper = Authority::usurper(site.dir.path(), "peer");
+    let signed = usurper.issue("signed", Profile::LOOPBACK);
+    let client = TlsClient::new(ClientOptions::new(usurper.trust())).unwrap();
+    assert_refused(join(&client, &server(signed.clone())).await.0, "not from a trusted authority");
+
+    let client = TlsClient::new(ClientOptions { keys: Some(signed), ..site.client_options() });
+    let clients = ClientCertificates::Required(usurper.trust());
+    let picky = TlsServer::new(ServerOptions { clients, ..ServerOptions::new(site.keys.clone()) });
+    assert_refused(join(&client.unwrap(), &picky.unwrap()).await.1, "not from a trusted authority");
+}
+
+#[tokio::test]
 async fn the_fastest_cipher_is_chosen_of_those_that_both_ends_allow() {
     let site = Site::new();
     let policy = |protocol: &[&str], suite: &[&str]| Policy {

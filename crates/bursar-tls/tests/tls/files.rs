@@ -72,6 +72,15 @@ async fn pem_and_password_files_read_the_same_however_they_were_saved() {
     }
 }
 
+#[tokio::test]
+async fn a_key_with_its_own_chain_passes_over_another_keys_certificate_file() {
+    let site = Site::new();
+    let path = site.dir.path().join("both.pem");
+    fs::write(&path, key_and_chain(&site.authority.issue("other", Profile::LOOPBACK))).unwrap();
+    let keys = KeyFiles { store: StoreFile::new(path), ..site.keys.clone() };
+    join(&site.client(), &TlsServer::new(ServerOptions::new(keys)).unwrap()).await.0.unwrap();
+}
+
 #[test]
 fn a_bad_store_is_named_with_its_fault_and_without_its_password() {
     let site = Site::new();

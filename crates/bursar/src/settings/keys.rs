@@ -1,6 +1,6 @@
 //! What becomes of each key: honoured, ignored, refused or unknown.
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, anyhow};
 
 use super::syntax::Line;
 use super::values::{Fault, Values};
@@ -120,6 +120,11 @@ impl Fate {
         }
         for &(table, is_list) in HONOURED_TABLES {
             if let Some(&(_, effect)) = table.iter().find(|row| row.0 == key) {
+                let mut repeats = lines.iter().filter(|line| line.value != lines[0].value);
+                if let Some(repeat) = repeats.next().filter(|_| security::guards(key)) {
+                    let problem = format!("contradicts {}; remove one", lines[0].origin);
+                    return Ok(Self::Refused(repeat.error(problem)));
+                }
                 return Ok(Self::Honoured { effect, is_list });
             }
         }
@@ -129,7 +134,13 @@ impl Fate {
         };
         Ok(match ignored().find(|(known, _)| matches(known)) {
             Some((_, reason)) => Self::Ignored(reason),
-            None => Self::Unknown { nearest: nearest_known(key) },
+            None => match nearest_known(key) {
+                nearest if security::guards(nearest) && distance(key, nearest) <= 2 => {
+                    let origin = &lines[0].origin;
+                    Self::Refused(anyhow!("{origin}: unknown key {key}; correct it to {nearest}"))
+                }
+                nearest => Self::Unknown { nearest },
+            },
         })
     }
 }
@@ -214,6 +225,12 @@ fn ignored() -> impl Iterator<Item = (&'static str, &'static str)> {
 fn nearest_known(key: &str) -> &'static str {
     let honoured = HONOURED_TABLES.iter().flat_map(|table| table.0).map(|row| row.0);
     let known = honoured.chain(REFUSED.iter().chain(NOTED).map(|row| row.0));
-    let distance = |known: &&str| strsim::levenshtein(&key.to_lowercase(), &known.to_lowercase());
-    known.chain(ignored().map(|row| row.0)).min_by_key(distance).expect("keys are known")
+    known
+        .chain(ignored().map(|row| row.0))
+        .min_by_key(|known| distance(key, known))
+        .expect("keys are known")
+}
+
+fn distance(key: &str, known: &str) -> usize {
+    strsim::levenshtein(&key.to_lowercase(), &known.to_lowercase())
 }

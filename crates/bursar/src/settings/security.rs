@@ -20,6 +20,7 @@ const MUTUAL: &str = "tlsClientAuthentication";
 const BOOKIE_AUTH: &str = "bookieAuthProviderFactoryClass";
 const CLIENT_AUTH: &str = "clientAuthProviderFactoryClass";
 const ROLES: &str = "authorizedRoles";
+const ALLOWED_IDS: &str = "saslJaasClientAllowedIds";
 const LENIENT: &str = "allowUnauthenticatedClients";
 
 const TLS_CLASS: &str = "org.apache.bookkeeper.tls.TLSContextFactory";
@@ -41,7 +42,7 @@ pub const KEYS: &[(&str, &str)] = &[
     (JAAS_FILE, "the JAAS file, with the logins for SASL"),
     ("saslJaasAuditorSectionName", "the JAAS section with which repair logs in to bookies"),
     ("saslJaasBookieSectionName", "the JAAS section with the bookie's principal or users"),
-    ("saslJaasClientAllowedIds", "the pattern that a SASL client's whole name must match"),
+    (ALLOWED_IDS, "the pattern that a SASL client's whole name must match"),
     ("saslJaasClientSectionName", "the JAAS section with which commands log in to bookies"),
     ("tlsCertificatePath", "the certificate chain of a PEM key"),
     (MUTUAL, "if true, clients must use TLS and show a trusted certificate"),
@@ -57,6 +58,13 @@ pub const KEYS: &[(&str, &str)] = &[
 
 /// The same, for those whose repeats grow a list.
 pub const LIST_KEYS: &[(&str, &str)] = &[(ROLES, "the certificate roles that are served")];
+
+/// Whether a slip with this key could leave protection off, and so is refused rather than noted.
+pub fn guards(key: &str) -> bool {
+    KEYS.iter().any(|row| row.0 == key)
+        || key.starts_with("zookeeper.")
+        || matches!(key, "zkEnableSecurity" | "httpServerTlsEnable")
+}
 
 /// Whom a client acts for, which picks its JAAS section.
 #[derive(Clone, Copy, PartialEq)]
@@ -196,7 +204,10 @@ fn bookie_auth(values: &Values) -> Result<Option<Arc<dyn BookieAuth>>> {
         }
         Some(_) => {
             let section = values.text("saslJaasBookieSectionName")?;
-            let allowed = values.text("saslJaasClientAllowedIds")?;
+            let allowed = values.text(ALLOWED_IDS)?;
+            if allowed.is_none() && values.iter().any(|(key, _)| key == ALLOWED_IDS) {
+                return Err(values.error(ALLOWED_IDS, "would admit nobody; give it a pattern"));
+            }
             Ok(Some(Arc::new(SaslBookie::new(
                 &jaas(values, BOOKIE_AUTH)?,
                 section.as_deref().unwrap_or("Bookie"),
@@ -237,7 +248,6 @@ fn named(values: &Values, key: &str) -> Result<Option<String>> {
 }
 
 fn class(values: &Values, key: &str, known: &[&'static str]) -> Result<Option<&'static str>> {
-    refuse_dissent(values, key)?;
     let Some(name) = named(values, key)? else { return Ok(None) };
     let lacking =
         || values.error(key, format!("is a class that Bursar lacks; use {}", known.join(" or ")));
@@ -245,15 +255,5 @@ fn class(values: &Values, key: &str, known: &[&'static str]) -> Result<Option<&'
 }
 
 fn switch(values: &Values, key: &str) -> Result<bool> {
-    refuse_dissent(values, key)?;
     Ok(values.boolean(key)? == Some(true))
-}
-
-/// Only a key's first line counts, so protection asked for on a later one would be missing.
-fn refuse_dissent(values: &Values, key: &str) -> Result<()> {
-    let Some((_, lines)) = values.iter().find(|(given, _)| *given == key) else { return Ok(()) };
-    match lines.iter().find(|line| line.value != lines[0].value) {
-        Some(line) => Err(line.error(format!("contradicts {}; remove one", lines[0].origin))),
-        None => Ok(()),
-    }
 }

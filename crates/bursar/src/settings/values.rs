@@ -41,7 +41,12 @@ impl Values {
             let Some(key) = name.strip_prefix(VARIABLE_PREFIX) else { continue };
             if key.starts_with(char::is_lowercase) {
                 let (value, origin) = (value.trim().to_owned(), format!("variable {name}"));
-                lines.insert(key.to_owned(), vec![Line { key: key.to_owned(), value, origin }]);
+                let given = lines.entry(key.to_owned()).or_default();
+                // A variable that came out blank by mistake must not take protection away.
+                if !(value.is_empty() && super::security::guards(key)) {
+                    given.clear();
+                }
+                given.push(Line { key: key.to_owned(), value, origin });
             }
         }
         Self { lines, variables, read: RefCell::default() }

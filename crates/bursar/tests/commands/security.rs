@@ -150,10 +150,23 @@ fn settings_that_would_protect_less_than_they_say_are_refused() {
         (&[TLS, own, TRUST, MUTUAL, ROLES], "needs authorizedRoles"),
         (&[TLS, own, ROLES, "authorizedRoles=a"], "needs tlsClientAuthentication=true"),
         (&["bookieAuthProviderFactoryClass=com.example.Mine"], "is a class that Bursar lacks"),
+        (&[TLS, own, "tlsEnabledProtocols=TLSv1.3\ntlsEnabledProtocols=TLSv1.2"], "contradicts"),
+        (&[SASL, "saslJaasClientAllowedIds="], "would admit nobody"),
+        (&["tlsClientAuthenticaton=true"], "correct it to tlsClientAuthentication"),
         (&[TLS, &keys("missing")], "missing.crt: cannot be read"),
     ] {
         secured(settings).0.run("bookie --conf bk_server.conf").assert_refused(1, &[fault]);
     }
+}
+
+#[test]
+fn a_blank_variable_or_a_typo_does_not_turn_a_clients_tls_off() {
+    let (sandbox, _) = secured(&[]);
+    configure_client(&sandbox, &[TLS, TRUST]);
+    let blank = sandbox.run("BK_tlsProviderFactoryClass= ls --conf client.conf");
+    blank.assert_refused(1, &["variable BK_tlsProviderFactoryClass", "contradicts"]);
+    configure_client(&sandbox, &[&TLS.replacen("Class", "class", 1), TRUST]);
+    sandbox.run("ls --conf client.conf").assert_refused(1, &["correct it to"]);
 }
 
 #[test]
