@@ -116,6 +116,15 @@ impl Bookie {
 
     /// Starts the process, and does not wait for it.
     pub fn spawn(&mut self) {
+        self.launch("bookie", "org.apache.bookkeeper.server.Main");
+    }
+
+    /// The same, but the process is an auditor and a worker, and no bookie.
+    pub fn spawn_autorecovery(&mut self) {
+        self.launch("autorecovery", "org.apache.bookkeeper.replication.AutoRecoveryMain");
+    }
+
+    fn launch(&mut self, subcommand: &str, main_class: &str) {
         assert!(self.process.is_none(), "bookie {} is running already", self.id());
         let properties = self.jvm_properties.iter().map(String::as_str);
         let flags: Vec<_> = self.jvm_flags.iter().copied().chain(properties).collect();
@@ -125,10 +134,10 @@ impl Bookie {
                 if self.before_batch_reads { Release::BeforeBatchReads } else { Release::Current },
                 &flags,
                 self.directory.path(),
-                "org.apache.bookkeeper.server.Main",
+                main_class,
             ),
         };
-        command.args((self.kind == Kind::Bursar).then_some("bookie"));
+        command.args((self.kind == Kind::Bursar).then_some(subcommand));
         command.arg("--conf").arg(self.write_conf());
         self.process = Some(Process::spawn(&mut command, &self.log));
     }

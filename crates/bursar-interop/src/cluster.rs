@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use crate::driver::{Call, Connection};
 use crate::{Bookie, JavaClient, Kind, Log, Protocol, ZooKeeper, wait_until};
 
@@ -35,8 +37,13 @@ impl Cluster {
 
     /// Starts every bookie, and waits until all are serving and registered.
     pub fn start(&mut self) {
-        self.bookies.iter_mut().for_each(Bookie::spawn);
-        for index in 0..self.bookies.len() {
+        self.start_only(0..self.bookies.len());
+    }
+
+    /// As [`Self::start`], for some of them.
+    pub fn start_only(&mut self, indexes: Range<usize>) {
+        self.bookies[indexes.clone()].iter_mut().for_each(Bookie::spawn);
+        for index in indexes {
             self.bookies[index].wait_until_serving();
             wait_until("the bookie registers", || self.registration(index).is_some());
         }
@@ -51,6 +58,12 @@ impl Cluster {
                 self.observer.delete_node(&self.registration_path(index));
             }
         }
+    }
+
+    /// Kills one bookie with SIGKILL, and takes it off the registry as its session's end would.
+    pub fn lose(&mut self, index: usize) {
+        self.bookies[index].kill();
+        self.observer.delete_node(&self.registration_path(index));
     }
 
     /// Its metadata URI.

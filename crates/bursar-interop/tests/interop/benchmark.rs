@@ -9,7 +9,7 @@ fn the_benchmark_drives_both_kinds_of_bookie() {
 
 #[test]
 fn the_benchmark_drives_both_clients_on_three_bookies() {
-    assert_rows_have_ratios("streams,churn,recovery,listing,tailing,idle-tailers", 12);
+    assert_rows_have_ratios("streams,churn,recovery,repair,listing,tailing,idle-tailers", 14);
 }
 
 fn assert_rows_have_ratios(loads: &str, rows: usize) {

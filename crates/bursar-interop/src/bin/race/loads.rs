@@ -11,7 +11,7 @@ use clap::{Args, ValueEnum, value_parser};
 
 use crate::system::System;
 use crate::table::Row;
-use crate::{tailing, whole};
+use crate::{repair, tailing, whole};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Load {
@@ -43,6 +43,8 @@ pub enum Load {
     Churn,
     /// Three bookies: recovery of 10,000 unconfirmed entries
     Recovery,
+    /// Four bookies: autorecovery restores a dead one's 410 MB
+    Repair,
     /// Listing 100,000 ledgers
     Listing,
     /// Three bookies: from an append to a tailing reader
@@ -149,6 +151,7 @@ impl Load {
             Self::Streams => whole::streams(system, plan),
             Self::Churn => whole::churn(system, plan),
             Self::Recovery => whole::recovery(system, plan),
+            Self::Repair => repair::restore(system, plan),
             Self::Listing => whole::listing(system, plan),
             Self::Tailing => tailing::latency(system, plan),
             Self::IdleTailers => tailing::idle(system, plan),

@@ -2,6 +2,7 @@
 
 mod contender;
 mod loads;
+mod repair;
 mod system;
 mod table;
 mod tailing;

@@ -3,7 +3,7 @@
 use bursar_interop::{Cluster, JavaClient, Kind};
 use clap::ValueEnum;
 
-const TUNED_JVM: &[&str] =
+pub const TUNED_JVM: &[&str] =
     &["-Xms2g", "-Xmx2g", "-XX:MaxDirectMemorySize=2g", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=10"];
 
 const TUNED_JAVA_BOOKIE: [(&str, &str); 6] = [
