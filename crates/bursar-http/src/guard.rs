@@ -40,9 +40,6 @@ const OPEN: &[&str] = &[
     "/api/v1/bookie/state/readonly",
 ];
 
-const PROXY_HEADERS: &[&str] =
-    &["forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip"];
-
 /// The other end of a connection.
 pub(crate) struct Peer {
     pub address: Option<IpAddr>,
@@ -127,9 +124,7 @@ fn not_local(peer: &Peer, head: &Parts) -> Option<&'static str> {
         return Some("This route answers only on loopback");
     }
     // By default nginx adds no header and rewrites Host, but it speaks HTTP/1.0.
-    if head.version < Version::HTTP_11
-        || PROXY_HEADERS.iter().any(|name| head.headers.contains_key(*name))
-    {
+    if head.version < Version::HTTP_11 || head.headers.keys().any(|it| is_a_proxys(it.as_str())) {
         return Some("This request seems to have come through a proxy");
     }
     // A site can point its own name at loopback, but its requests then carry that name.
@@ -140,4 +135,8 @@ fn not_local(peer: &Peer, head: &Parts) -> Option<&'static str> {
     };
     let is_loopback = host.is_some_and(|host| is_loopback(host.host()));
     (!is_loopback).then_some("This route answers only as localhost, 127.0.0.1 or [::1]")
+}
+
+fn is_a_proxys(header: &str) -> bool {
+    matches!(header, "forwarded" | "via" | "x-real-ip") || header.starts_with("x-forwarded-")
 }

@@ -32,7 +32,7 @@ fn export_bookie(LocalBookie { monitor, holdings, .. }: &LocalBookie, out: &mut 
         out.gauge("bookie_ACTIVE_LEDGER_TOTAL", "Ledgers held", census.ledgers as f64);
         out.gauge("bookie_entries_count", "Entries held", census.entries as f64);
     }
-    let directories = holdings.directories.lock();
+    let directories = holdings.directories.read(Vec::clone);
     if directories.is_empty() {
         return;
     }

@@ -25,7 +25,7 @@ const PAGE_PATIENCE: Duration = Duration::from_secs(1);
 /// A bookie's directories and contents, as last seen.
 #[derive(Default)]
 pub(crate) struct Holdings {
-    pub directories: Mutex<Vec<DirectoryState>>,
+    pub directories: Watched<Vec<DirectoryState>>,
     pub census: Mutex<Option<Census>>,
 }
 
@@ -34,7 +34,7 @@ impl Holdings {
     pub async fn follow(&self, monitor: &Monitor) {
         let look = async {
             while let Ok(directories) = monitor.directories().await {
-                *self.directories.lock() = directories;
+                self.directories.update(|known| *known = directories);
                 sleep(DIRECTORIES_REST).await;
             }
         };

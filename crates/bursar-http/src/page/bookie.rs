@@ -101,7 +101,7 @@ pub(super) fn traffic(LocalBookie { monitor, history, holdings, .. }: &LocalBook
 }
 
 pub(super) fn disks(LocalBookie { monitor, holdings, .. }: &LocalBookie) -> Markup {
-    let directories = holdings.directories.lock().clone();
+    let directories = holdings.directories.read(Vec::clone);
     html! {
         section.card #disks {
             h2 { "Disks" }

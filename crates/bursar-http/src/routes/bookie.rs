@@ -29,8 +29,10 @@ pub(super) async fn refuse_settings() -> Reply {
 }
 
 pub(super) async fn space(call: Call) -> Reply {
-    let directories = call.monitor()?.directories().await?.into_iter();
-    let volumes = directories.filter(|it| !it.is_journal).filter_map(|it| it.volume);
+    // As last seen, so that strangers cannot pile threads onto a disk that hangs.
+    let directories = &call.bookie()?.holdings.directories;
+    let directories = directories.wait_for(|seen| (!seen.is_empty()).then(|| seen.clone())).await;
+    let volumes = directories.into_iter().filter(|it| !it.is_journal).filter_map(|it| it.volume);
     let volumes = BTreeMap::from_iter(volumes.map(|volume| (volume.id, volume)));
     json(json!({
         "freeSpace": volumes.values().map(|volume| volume.free_bytes).sum::<u64>(),
