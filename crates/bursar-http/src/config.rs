@@ -17,7 +17,8 @@ pub struct HttpConfig {
     pub token_file: Option<PathBuf>,
     /// Whether a program on this host may use the guarded routes without the token.
     pub trusts_loopback: bool,
-    /// Speaks HTTPS instead of HTTP.
+    /// Speaks HTTPS instead of HTTP. Without `token_file`, a client certificate that it has verified
+    /// opens the guarded routes.
     pub tls: Option<ServerOptions>,
     /// What `config/server_config` shows, which must hold no secret.
     pub shown_settings: BTreeMap<String, String>,

@@ -3,6 +3,9 @@
 //! A guarded route answers a program that sends the token, or one on this host. A browser on this
 //! host also speaks for any site that it shows, and a proxy for anyone at all, so a loopback peer
 //! is not enough: the request must bear no mark of either.
+//!
+//! A client certificate stands in for the token only if none is set. With one, a scraper's
+//! certificate opens no more than the open routes.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
@@ -43,6 +46,8 @@ const OPEN: &[&str] = &[
 /// The other end of a connection.
 pub(crate) struct Peer {
     pub address: Option<IpAddr>,
+    /// It has shown a certificate that the trust store vouches for.
+    pub is_certified: AtomicBool,
     /// It has been let through to a guarded route.
     pub is_trusted: AtomicBool,
 }
@@ -93,6 +98,7 @@ async fn refusal(site: &Site, peer: &Peer, head: &Parts) -> Option<Response> {
                 "The server cannot read its token file"
             }
         },
+        (None, _) if peer.is_certified.load(Ordering::Relaxed) => return None,
         _ if !site.config.trusts_loopback => "This route needs the token",
         _ => not_local(peer, head)?,
     };

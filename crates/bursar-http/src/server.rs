@@ -101,7 +101,7 @@ async fn accept(mut listener: Box<dyn Listener>, tls: Option<TlsServer>, router:
             connections.remove(connections.iter().position(is_stranger).unwrap_or(0));
         }
         let address = address.parse().ok().map(|address: SocketAddr| address.ip());
-        let peer = Arc::new(Peer { address, is_trusted: false.into() });
+        let peer = Arc::new(Peer { address, is_certified: false.into(), is_trusted: false.into() });
         let served = serve(socket, tls.clone(), router.clone(), peer.clone(), env.clone());
         let task = env.spawn(async move {
             if let Err(error) = served.await {
@@ -120,7 +120,9 @@ async fn serve(
     env: Env,
 ) -> Result<(), axum::BoxError> {
     if let Some(tls) = tls {
-        socket = Box::new(timeout(HEAD_TIME, tls.accept(&env, socket)).await??);
+        let stream = timeout(HEAD_TIME, tls.accept(&env, socket)).await??;
+        peer.is_certified.store(!stream.peer_certificates().is_empty(), Ordering::Relaxed);
+        socket = Box::new(stream);
     }
     let router = TowerToHyperService::new(router);
     let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {

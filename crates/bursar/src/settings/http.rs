@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use bursar_http::HttpConfig;
-use bursar_tls::{KeyFiles, Password, ServerOptions, StoreFile};
+use bursar_tls::{ClientCertificates, KeyFiles, Password, ServerOptions, StoreFile};
 
 use super::values::Values;
 
@@ -25,6 +25,8 @@ pub const KEYS: &[(&str, &str)] = &[
     ("httpServerTlsEnable", "whether to serve them over HTTPS"),
     ("httpServerTokenPath", "holds the token that opens the guarded routes to other hosts"),
     ("httpServerTrustLoopback", "if false, this host needs the token too"),
+    ("httpServerTrustStorePassword", "opens httpServerTrustStorePath"),
+    ("httpServerTrustStorePath", "every HTTPS client needs a certificate that this vouches for"),
     ("prometheusStatsHttpAddress", "the address of the metrics, without httpServerEnabled"),
     ("prometheusStatsHttpEnable", "if false, the metrics get no port of their own"),
     ("prometheusStatsHttpPort", "the port of the metrics, without httpServerEnabled"),
@@ -67,12 +69,17 @@ fn tls(values: &Values) -> Result<Option<ServerOptions>> {
     if values.boolean("httpServerTlsEnable")? != Some(true) {
         return Ok(None);
     }
+    let store = |name| -> Result<_> {
+        let path = values.text(&format!("httpServer{name}Path"))?;
+        let password = values.text(&format!("httpServer{name}Password"))?;
+        let password = password.map_or(Password::None, Password::Text);
+        Ok(path.map(|path| StoreFile { path: path.into(), password }))
+    };
     let missing = || values.error("httpServerTlsEnable", "needs httpServerKeyStorePath");
-    let path = values.text("httpServerKeyStorePath")?.ok_or_else(missing)?.into();
-    let password = values.text("httpServerKeyStorePassword")?;
-    let store = StoreFile { path, password: password.map_or(Password::None, Password::Text) };
     let certificate = values.text("httpServerCertificatePath")?.map(PathBuf::from);
-    Ok(Some(ServerOptions::new(KeyFiles { store, certificate })))
+    let keys = KeyFiles { store: store("KeyStore")?.ok_or_else(missing)?, certificate };
+    let clients = store("TrustStore")?.map(ClientCertificates::Required).unwrap_or_default();
+    Ok(Some(ServerOptions { clients, ..ServerOptions::new(keys) }))
 }
 
 /// Every key that was given, with its value if that is in use and harmless. Nobody knows what an

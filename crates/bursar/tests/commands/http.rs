@@ -89,6 +89,9 @@ fn a_taken_port_or_a_bad_key_store_stops_the_start_without_showing_the_password(
 
     Authority::new(sandbox.path(), "ca").issue("web", Profile::LOOPBACK);
     sandbox.set("httpServerCertificatePath", "web.crt");
+    sandbox.set("httpServerTrustStorePath", "clients.crt");
+    refused(1, "clients.crt: cannot be read");
+    sandbox.set("httpServerTrustStorePath", "ca.crt");
     port(&mut sandbox.spawn("bookie --conf bk_server.conf"), "https");
 }
 
