@@ -24,6 +24,8 @@ pub struct HttpConfig {
     pub shown_settings: BTreeMap<String, String>,
     /// Whether a bookie may be told to turn read-only.
     pub allows_read_only: bool,
+    /// Why the client cannot place copies, for which a recovery is then refused.
+    pub placement_fault: Option<String>,
 }
 
 impl Default for HttpConfig {
@@ -38,6 +40,7 @@ impl Default for HttpConfig {
             tls: None,
             shown_settings: BTreeMap::new(),
             allows_read_only: true,
+            placement_fault: None,
         }
     }
 }

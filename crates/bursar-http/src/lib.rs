@@ -4,6 +4,7 @@
 //! [`HttpPort::serve`] answers for a [`Subject`] once that is running.
 
 mod config;
+mod errand;
 mod guard;
 mod history;
 mod metrics;

@@ -10,15 +10,12 @@ use bursar_metadata::BookieId;
 use bursar_runtime::{Env, Task};
 use futures::future::OptionFuture;
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use crate::HttpConfig;
+use crate::errand::Errands;
 use crate::history::History;
 use crate::survey::{ClusterView, Holdings};
-
-/// How many requests may be working through the metadata store or other bookies.
-const MAX_ERRANDS: usize = 8;
 
 /// What a server speaks for.
 pub struct Subject {
@@ -36,16 +33,10 @@ pub(crate) struct Site {
     pub bookies: Vec<Arc<LocalBookie>>,
     pub repair: Mutex<Option<bursar_repair::Monitor>>,
     pub cluster: Arc<ClusterView>,
-    /// Strangers' errands have their own, so that they cannot keep an operator's waiting.
     pub errands: Errands,
     /// Recoveries and decommissions, by the bookie that they are for.
     pub removals: Mutex<BTreeMap<BookieId, Task>>,
     pub started: Instant,
-}
-
-pub(crate) struct Errands {
-    pub open: Arc<Semaphore>,
-    pub guarded: Arc<Semaphore>,
 }
 
 pub(crate) struct LocalBookie {
@@ -82,15 +73,14 @@ impl Site {
                 futures::join!(holdings.follow(monitor), OptionFuture::from(history));
             }));
         }
-        let places = || Arc::new(Semaphore::new(MAX_ERRANDS));
         let site = Self {
             config,
             env,
-            admin,
             bookies,
             repair: Mutex::default(),
             cluster,
-            errands: Errands { open: places(), guarded: places() },
+            errands: Errands::new(admin.clone()),
+            admin,
             removals: Mutex::default(),
             started: Instant::now(),
         };

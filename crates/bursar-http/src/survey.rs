@@ -15,6 +15,7 @@ const DIRECTORIES_REST: Duration = Duration::from_secs(2);
 const MIN_CENSUS_REST: Duration = Duration::from_secs(2);
 /// Counting a large store takes a hundredth of one thread.
 const CENSUS_REST_FACTOR: u32 = 100;
+const MAX_CENSUS_REST: Duration = Duration::from_mins(5);
 const MIN_CLUSTER_REST: Duration = Duration::from_secs(1);
 const CLUSTER_REST_FACTOR: u32 = 5;
 const MAX_CLUSTER_REST: Duration = Duration::from_secs(30);
@@ -43,7 +44,8 @@ impl Holdings {
                 let began = Instant::now();
                 let census = monitor.census().await;
                 *self.census.lock() = census;
-                sleep(MIN_CENSUS_REST.max(began.elapsed() * CENSUS_REST_FACTOR)).await;
+                let rest = began.elapsed() * CENSUS_REST_FACTOR;
+                sleep(rest.clamp(MIN_CENSUS_REST, MAX_CENSUS_REST)).await;
             }
         };
         tokio::select! {
@@ -66,14 +68,17 @@ pub(crate) struct ClusterView(Watched<Viewing>);
 
 #[derive(Default)]
 struct Viewing {
-    latest: Option<Arc<Sighting>>,
+    sighting: Sighting,
+    good_until: Option<Instant>,
     is_wanted: bool,
 }
 
+#[derive(Clone, Default)]
 pub(crate) struct Sighting {
-    pub status: Result<Status, String>,
-    pub at: Instant,
-    good_until: Instant,
+    /// The last that was fetched, and when.
+    pub status: Option<(Arc<Status>, Instant)>,
+    /// Why a later one could not be.
+    pub failure: Option<String>,
 }
 
 impl ClusterView {
@@ -83,24 +88,27 @@ impl ClusterView {
             let began = Instant::now();
             let status = match timeout(CLUSTER_TIMEOUT, admin.status()).await {
                 Ok(status) => status.map_err(|error| error.to_string()),
-                Err(_) => Err("the metadata store does not answer".to_owned()),
+                Err(_) => Err(format!("no answer in {CLUSTER_TIMEOUT:?}")),
             };
-            let at = Instant::now();
+            let now = Instant::now();
             let rest =
-                ((at - began) * CLUSTER_REST_FACTOR).clamp(MIN_CLUSTER_REST, MAX_CLUSTER_REST);
-            let latest = Some(Arc::new(Sighting { status, at, good_until: at + rest }));
-            self.0.update(|viewing| *viewing = Viewing { latest, is_wanted: false });
+                ((now - began) * CLUSTER_REST_FACTOR).clamp(MIN_CLUSTER_REST, MAX_CLUSTER_REST);
+            self.0.update(|Viewing { sighting, good_until, is_wanted }| {
+                match status {
+                    Ok(status) => {
+                        *sighting = Sighting { status: Some((status.into(), now)), failure: None }
+                    }
+                    Err(failure) => sighting.failure = Some(failure),
+                }
+                (*good_until, *is_wanted) = (Some(now + rest), false);
+            });
         }
     }
 
-    /// `None` until the first has been fetched.
-    pub async fn latest(&self) -> Option<Arc<Sighting>> {
-        self.0.update(|viewing| {
-            viewing.is_wanted =
-                viewing.latest.as_ref().is_none_or(|it| it.good_until <= Instant::now());
-        });
+    pub async fn latest(&self) -> Sighting {
+        self.0.update(|viewing| viewing.is_wanted = viewing.good_until <= Some(Instant::now()));
         let fetched = self.0.wait_for(|viewing| (!viewing.is_wanted).then_some(()));
         let _ = timeout(PAGE_PATIENCE, fetched).await;
-        self.0.read(|viewing| viewing.latest.clone())
+        self.0.read(|viewing| viewing.sighting.clone())
     }
 }

@@ -3,7 +3,7 @@ use std::pin::pin;
 
 use anyhow::Result;
 use bursar_admin::Admin;
-use bursar_http::{HttpConfig, Subject};
+use bursar_http::Subject;
 use bursar_local::Cluster;
 use bursar_repair::AutorecoveryConfig;
 
@@ -13,6 +13,8 @@ use crate::{http, open_files};
 
 /// Where the standalone keeps its data, and where other commands look for it.
 pub const DIRECTORY: &str = "bursar-data";
+/// In that directory: opens the guarded admin routes.
+const TOKEN_FILE: &str = "http-token";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,13 +44,13 @@ pub async fn run(args: Args) -> Result<()> {
     }
 
     let mut stop = pin!(stop_requested()?);
-    let port = args.http_port.unwrap_or(0);
-    let port = http::bind(HttpConfig { port, ..HttpConfig::default() }).await?;
     let cluster = tokio::select! {
         biased;
         () = &mut stop => return Ok(()),
         cluster = builder.start() => cluster.map_err(|error| CannotStart(error.to_string()))?,
     };
+    let token_file = cluster.directory().join(TOKEN_FILE);
+    let port = http::bind_private(args.http_port.unwrap_or(0), &token_file).await?;
     let (client, page) = (cluster.client().await?, port.url());
     let admin = Admin::new(client.clone(), client.metadata_store().clone(), client.env().clone());
     let server = port.serve(Subject { admin, bookies: cluster.monitors() });

@@ -12,23 +12,26 @@ const MAX_ALERTS: usize = 4;
 /// A sighting older than this says so.
 const FRESH_SECONDS: u64 = 10;
 
-pub(super) fn alerts(sighting: Option<&Sighting>) -> Markup {
-    match sighting.map(|sighting| &sighting.status) {
-        None => alert(Tone::Warning, "waiting for the metadata store and the other bookies"),
-        Some(Err(error)) => alert(Tone::Bad, &format!("cannot see the cluster: {error}")),
-        Some(Ok(Status { problems, warnings, .. })) => html! {
-            @for problem in problems.iter().take(MAX_ALERTS) { (alert(Tone::Bad, problem)) }
-            @if problems.len() > MAX_ALERTS {
-                (alert(Tone::Bad, &format!("and {} more", problems.len() - MAX_ALERTS)))
-            }
-            @for warning in warnings { (alert(Tone::Warning, warning)) }
-        },
+pub(super) fn alerts(sighting: &Sighting) -> Markup {
+    if let Some(failure) = &sighting.failure {
+        return alert(Tone::Bad, &format!("cannot see the cluster: {failure}"));
+    }
+    let Some((status, _)) = &sighting.status else {
+        return alert(Tone::Warning, "waiting for the metadata store and the other bookies");
+    };
+    let Status { problems, warnings, .. } = &**status;
+    html! {
+        @for problem in problems.iter().take(MAX_ALERTS) { (alert(Tone::Bad, problem)) }
+        @if problems.len() > MAX_ALERTS {
+            (alert(Tone::Bad, &format!("and {} more", problems.len() - MAX_ALERTS)))
+        }
+        @for warning in warnings { (alert(Tone::Warning, warning)) }
     }
 }
 
-pub(super) fn sections(sighting: Option<&Sighting>, site: &Site) -> Markup {
+pub(super) fn sections(sighting: &Sighting, site: &Site) -> Markup {
     html! {
-        @if let Some(Sighting { status: Ok(status), at, .. }) = sighting {
+        @if let Some((status, at)) = &sighting.status {
             @let seconds = at.elapsed().as_secs();
             @let age = html! {
                 @if seconds > FRESH_SECONDS { small { (units::duration(seconds)) " ago" } }

@@ -70,11 +70,11 @@ async fn page(call: Call) -> Reply {
                 }
                 main {
                     @if let Some(bookie) = shown { (bookie::alerts(bookie)) }
-                    (cluster::alerts(sighting.as_deref()))
+                    (cluster::alerts(&sighting))
                     @if let Some(bookie) = shown { (bookie::traffic(bookie)) }
                     div.columns {
                         @if let Some(bookie) = shown { (bookie::disks(bookie)) }
-                        (cluster::sections(sighting.as_deref(), site))
+                        (cluster::sections(&sighting, site))
                     }
                 }
                 (footer(site, shown, is_paused))

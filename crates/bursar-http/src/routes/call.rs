@@ -9,13 +9,12 @@ use std::sync::atomic::Ordering;
 use axum::body::{Bytes, to_bytes};
 use axum::extract::{FromRequest, Query, Request};
 use axum::http::StatusCode;
-use bursar_admin::Admin;
 use bursar_bookie::Monitor;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::reply::Problem;
+use crate::errand::Errand;
 use crate::guard::Peer;
 use crate::site::{LocalBookie, Site};
 
@@ -26,12 +25,6 @@ pub(crate) struct Call {
     parameters: BTreeMap<String, String>,
     body: Bytes,
     is_trusted: bool,
-}
-
-/// Leave to use the metadata store and other bookies, which only so many requests have at once.
-pub(super) struct Errand {
-    pub admin: Admin,
-    _place: OwnedSemaphorePermit,
 }
 
 impl FromRequest<Arc<Site>> for Call {
@@ -86,10 +79,7 @@ impl Call {
 
     /// Waits its turn.
     pub(super) async fn errand(&self) -> Errand {
-        let errands = &self.site.errands;
-        let places = if self.is_trusted { &errands.guarded } else { &errands.open };
-        let _place = places.clone().acquire_owned().await.expect("never closed");
-        Errand { admin: self.site.admin.clone(), _place }
+        self.site.errands.begin(self.is_trusted).await
     }
 }
 

@@ -21,9 +21,10 @@ fn page(call: &Call) -> Result<Option<u32>, Problem> {
     Ok(call.parsed::<i32>("page")?.filter(|page| *page > 0).map(|page| page as u32 - 1))
 }
 
+/// As in BookKeeper, a ledger that is gone already is a success, so a retry is safe.
 pub(super) async fn delete(call: Call) -> Reply {
     let id = ledger_id(&call)?;
-    call.errand().await.admin.delete_ledger(id).await?;
+    call.errand().await.admin.client().delete(id).await?;
     json(format!("Deleted ledger: {id}"))
 }
 

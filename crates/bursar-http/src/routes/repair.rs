@@ -114,6 +114,9 @@ async fn check_stopped(call: &Call, bookie: &BookieId) -> Result<(), Problem> {
 
 /// It goes on in the background. The status page shows its progress, and the log its end.
 fn start_removal(call: &Call, bookie: BookieId, Flag(forget): Flag) -> Result<(), Problem> {
+    if let Some(fault) = &call.site.config.placement_fault {
+        return Err(Problem::new(StatusCode::CONFLICT, fault));
+    }
     let mut removals = call.site.removals.lock();
     removals.retain(|_, task| task.now_or_never().is_none());
     if removals.contains_key(&bookie) {
@@ -139,6 +142,9 @@ async fn remove(admin: &Admin, bookie: &BookieId, forget: bool) -> Result<(), ax
     let report = recover.start(admin.client()).finished().await?;
     if let Some(blocker) = report.blocked.first() {
         return Err(format!("{} ledgers are left; {blocker}", report.blocked.len()).into());
+    }
+    if report.moves.is_empty() && admin.metadata().cookie(bookie).await?.is_none() {
+        return Err("the cluster knows no such bookie; check the id".into());
     }
     if forget {
         admin.forget_bookie(bookie).await?;

@@ -106,7 +106,7 @@ async fn a_read_that_fails_part_way_does_not_pass_for_whole() {
 }
 
 #[tokio::test]
-async fn a_ledger_is_deleted_once_and_only_by_delete() {
+async fn a_ledger_is_deleted_only_by_delete() {
     let rig = Rig::new(1).await;
     let (site, id) = (rig.serve().await, rig.ledger(&["b0"], &["one"]).await);
     let path = format!("ledger/delete?ledger_id={id}");
@@ -116,6 +116,6 @@ async fn a_ledger_is_deleted_once_and_only_by_delete() {
     }
     assert_eq!(site.ask("DELETE", "ledger/delete", "").await.status, 404);
     assert_eq!(site.ask("DELETE", &path, "").await.json(), format!("Deleted ledger: {id}"));
-    assert_eq!(site.ask("DELETE", &path, "").await.status, 500);
+    assert_eq!(site.ask("DELETE", &path, "").await.status, 200, "a retry");
     assert_eq!(site.get(&format!("ledger/metadata?ledger_id={id}")).await.status, 500);
 }

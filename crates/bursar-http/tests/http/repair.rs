@@ -100,6 +100,12 @@ async fn a_stopped_bookie_is_recovered_and_decommissioned_in_the_background() {
         assert_eq!(site.put(&format!("autorecovery/{path}"), body).await.status, status);
     }
 
+    let config =
+        HttpConfig { placement_fault: Some("no such policy".into()), ..HttpConfig::default() };
+    let unable = Site::start(config, rig.subject()).await;
+    let reply = unable.put("autorecovery/bookie", json!({ "bookie_src": ["b3"] })).await;
+    assert_eq!((reply.status, &*reply.body), (409, "no such policy\n"));
+
     let [b2, b3] = ["b2", "b3"].map(|id| id.parse().unwrap());
     rig.bookies.remove(3).stop().await;
     site.put("autorecovery/bookie", json!({ "bookie_src": ["b3"] })).await.text();

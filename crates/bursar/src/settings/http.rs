@@ -7,6 +7,7 @@ use anyhow::Result;
 use bursar_http::HttpConfig;
 use bursar_tls::{ClientCertificates, KeyFiles, Password, ServerOptions, StoreFile};
 
+use super::placement;
 use super::values::Values;
 
 // BookKeeper's defaults.
@@ -49,6 +50,7 @@ pub fn read(values: &Values) -> Result<Option<HttpConfig>> {
             token_file: values.text("httpServerTokenPath")?.map(PathBuf::from),
             trusts_loopback: values.boolean("httpServerTrustLoopback")? != Some(false),
             tls: tls(values)?,
+            placement_fault: placement::check(values).err().map(|fault| fault.to_string()),
             allows_read_only: values.boolean("readOnlyModeEnabled")? != Some(false),
             ..config("httpServerHost", "httpServerPort", ADMIN_PORT)?
         };

@@ -1,4 +1,5 @@
 use std::net::TcpListener;
+use std::os::unix::fs::MetadataExt;
 
 use bursar_interop::{HttpReply, wait_until};
 use bursar_tls::testing::{Authority, Profile};
@@ -101,6 +102,9 @@ fn a_standalone_prints_the_address_of_its_page() {
     let mut standalone = sandbox.spawn("standalone --bookies 2");
     let port = port(&mut standalone, "http");
     sandbox.write("", &seq(10));
+    assert_eq!(get(port, "/api/v1/ledger/list").status, 401, "other users share loopback");
+    let token = sandbox.path().join("bursar-data/http-token").metadata().unwrap();
+    assert_eq!((token.mode() & 0o777, token.len()), (0o600, 65));
     let metrics = get(port, "/metrics").text();
     let counts =
         metrics.lines().filter(|line| line.starts_with("bookkeeper_server_ADD_ENTRY_count{"));
