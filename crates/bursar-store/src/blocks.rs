@@ -25,29 +25,35 @@ enum Memory {
 
 impl Blocks {
     pub fn with_capacity(bytes: usize) -> Self {
-        if bytes > LARGE_BYTES {
-            // The extra page is room to start on a boundary. What is not touched takes no memory.
-            let len = bytes.next_multiple_of(HUGE_PAGE_BYTES) + HUGE_PAGE_BYTES;
-            let pages = MmapMut::map_anon(len).expect("out of memory");
-            #[cfg(target_os = "linux")]
-            let _ = pages.advise(memmap2::Advice::HugePage);
-            let start = pages.as_ptr().addr().wrapping_neg() % HUGE_PAGE_BYTES;
-            return Self { memory: Memory::Huge(pages, start), start };
+        if bytes > LARGE_BYTES { Self::in_huge_pages(bytes, 0) } else { Self::on_heap(bytes) }
+    }
+
+    /// For a read, which is charged by its length, so that it may not take much more.
+    pub fn zeroed(bytes: usize) -> Self {
+        if bytes >= 4 * HUGE_PAGE_BYTES {
+            return Self::in_huge_pages(bytes, bytes);
         }
-        let mut heap = Vec::<u8>::with_capacity(bytes.next_multiple_of(BLOCK_BYTES) + BLOCK_BYTES);
+        let mut blocks = Self::on_heap(bytes);
+        blocks.resize(bytes);
+        blocks
+    }
+
+    fn on_heap(capacity: usize) -> Self {
+        let mut heap =
+            Vec::<u8>::with_capacity(capacity.next_multiple_of(BLOCK_BYTES) + BLOCK_BYTES);
         let start = heap.as_ptr().addr().wrapping_neg() % BLOCK_BYTES;
         heap.resize(start, 0);
         Self { memory: Memory::Heap(heap), start }
     }
 
-    pub fn zeroed(bytes: usize) -> Self {
-        let mut blocks = Self::with_capacity(bytes);
-        match &mut blocks.memory {
-            // They come as zeros.
-            Memory::Huge(_, end) => *end += bytes,
-            Memory::Heap(_) => blocks.resize(bytes),
-        }
-        blocks
+    fn in_huge_pages(capacity: usize, zeros: usize) -> Self {
+        // The extra page is room to start on a boundary. What is not touched takes no memory.
+        let len = capacity.next_multiple_of(HUGE_PAGE_BYTES) + HUGE_PAGE_BYTES;
+        let pages = MmapMut::map_anon(len).expect("out of memory");
+        #[cfg(target_os = "linux")]
+        let _ = pages.advise(memmap2::Advice::HugePage);
+        let start = pages.as_ptr().addr().wrapping_neg() % HUGE_PAGE_BYTES;
+        Self { memory: Memory::Huge(pages, start + zeros), start }
     }
 
     /// The bytes of memory held.
@@ -154,6 +160,6 @@ mod tests {
             assert!(*blocks == *model && blocks.weight() >= model.len());
         }
         assert!(blocks.freeze() == model);
-        assert!(*Blocks::zeroed(3 << 20) == *vec![0; 3 << 20]);
+        assert!(*Blocks::zeroed(9 << 20) == *vec![0; 9 << 20]);
     }
 }

@@ -28,7 +28,7 @@ use crate::watchers::Watchers;
 
 /// Disk reads in flight.
 pub(crate) const READ_THREADS: usize = 32;
-/// Catalog lookups in flight. They are apart, since fences and a writer's first add wait for them.
+/// Lookups of ledgers' facts in flight. They are apart, since fences and a writer's first add wait for them.
 pub(crate) const LOOKUP_THREADS: usize = 8;
 
 pub(crate) struct Shared {
@@ -111,13 +111,18 @@ impl Shared {
         self.reading_memory.available_permits() >= bytes >> 10
     }
 
-    pub async fn holdings(self: &Arc<Self>, ledger: LedgerId) -> Result<Holdings, Status> {
+    /// A lookup on disk takes one of `threads`.
+    pub async fn holdings(
+        self: &Arc<Self>,
+        ledger: LedgerId,
+        threads: &Semaphore,
+    ) -> Result<Holdings, Status> {
         if let Some(holdings) = self.catalog.cached(ledger) {
             return Ok(holdings);
         }
         let shared = self.clone();
         let load = async move { shared.check_catalog(shared.catalog.load(ledger).await).await };
-        let _thread = self.lookup_threads.acquire().await;
+        let _thread = threads.acquire().await;
         self.env.run_blocking(load).await.map_err(|_| Status::Io)
     }
 
@@ -143,7 +148,7 @@ impl Shared {
         let mut facts = self.recent.read().facts(ledger);
         // A segment holds all the facts of its ledgers, but for those that had gone missing.
         if facts.incarnation == 0 || facts.inherits || self.marks().damaged {
-            facts.merge(&self.holdings(ledger).await?.facts);
+            facts.merge(&self.holdings(ledger, &self.lookup_threads).await?.facts);
         }
         Ok(facts)
     }

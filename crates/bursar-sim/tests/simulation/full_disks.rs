@@ -1,7 +1,7 @@
 //! A bookie turns read-only for lack of space or on an operator's word, and back again.
 
 use bursar_protocol::LedgerId;
-use bursar_sim::{BookieState, Cluster, Layout, Tear};
+use bursar_sim::{BookieState, Call, Cluster, Layout, Tear};
 
 use crate::probe::*;
 use crate::script::*;
@@ -54,6 +54,29 @@ fn a_disk_filled_to_the_last_byte_recovers_after_a_restart_and_deletes() {
             },
         );
     }
+}
+
+#[test]
+fn a_drop_that_the_catalog_had_no_room_for_is_taken_in_later() {
+    let roomy = |layout| Layout { one_volume: false, volume_bytes: 64 << 20, ..single(layout) };
+    play_once(1, roomy, async |cluster| {
+        let (bookie, tiny) = (&cluster.bookies()[0], stocked_ledger(cluster, 1, 100).await);
+        let (drive, ledger) = (bookie.drive(), stocked_ledger(cluster, 40, 16_000).await);
+        seal(bookie).await;
+        // After this checkpoint, only the table knows where the other ledger lies.
+        cluster.delete(tiny).await;
+        linger().await;
+
+        let applying = drive.stall(|call, _| call == Call::Apply);
+        cluster.delete(ledger).await;
+        applying.struck(1).await;
+        let filling = drive.fill(&bookie.roots()[1]);
+        applying.lift();
+        settle().await;
+        assert!(drive.bytes(Layout::is_sealed) > 600_000);
+        filling.lift();
+        until("space comes back", async || drive.bytes(Layout::is_sealed) < 100_000).await;
+    });
 }
 
 #[test]

@@ -60,6 +60,7 @@ struct Unwritten {
     to_fold: BTreeSet<LedgerId>,
     added: Vec<SegmentId>,
     changed: BTreeSet<SegmentId>,
+    drops: usize,
     bytes: usize,
 }
 
@@ -193,12 +194,12 @@ impl Catalog {
     }
 
     pub fn has_drops(&self) -> bool {
-        !self.state.lock().drops.is_empty()
+        self.state.lock().pending_drops() > 0
     }
 
     /// Whether the drops that wait for a checkpoint have taken the memory meant for it.
     pub fn is_behind_on_drops(&self) -> bool {
-        self.state.lock().drops.len() * 2 * HOLDINGS_BYTES >= self.unwritten_limit_bytes
+        self.state.lock().pending_drops() * 2 * HOLDINGS_BYTES >= self.unwritten_limit_bytes
     }
 
     pub fn wants_checkpoint(&self) -> bool {
@@ -250,7 +251,10 @@ impl Editor<'_> {
 
     /// Takes in the drops noted so far. The next checkpoint forgets them.
     pub fn take_drops(&mut self) {
-        let drops = std::mem::take(&mut self.catalog.state.lock().drops);
+        let mut state = self.catalog.state.lock();
+        let drops = std::mem::take(&mut state.drops);
+        state.unwritten.drops += drops.len();
+        drop(state);
         for (ledger, facts) in drops {
             self.catalog.state.lock().learn(ledger, &facts, &[], true);
         }
@@ -308,6 +312,11 @@ impl Editor<'_> {
 }
 
 impl State {
+    /// Those of a checkpoint that failed count too, or it would not be tried again.
+    fn pending_drops(&self) -> usize {
+        self.drops.len() + self.unwritten.drops
+    }
+
     fn learn(&mut self, ledger: LedgerId, facts: &Facts, extents: &[Extent], fold: bool) {
         let Unwritten { ledgers, to_fold, changed, bytes, .. } = &mut self.unwritten;
         let holdings = ledgers.entry(ledger).or_insert_with(|| {

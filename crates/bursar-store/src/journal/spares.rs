@@ -25,6 +25,10 @@ impl Spares {
         spare.unwrap_or_else(|| Blocks::with_capacity(bytes))
     }
 
+    pub fn clear(&self) {
+        self.0.lock().clear();
+    }
+
     /// Freezes `blocks`, which come back once nothing refers to them.
     pub fn lend(&self, blocks: Blocks) -> Bytes {
         match blocks.capacity() > LARGE_BYTES {

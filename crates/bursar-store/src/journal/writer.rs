@@ -185,6 +185,7 @@ impl Writer {
                 if !journal.staging.lock().open.is_empty() {
                     return Ok(true);
                 }
+                self.spares.clear();
                 self.current.prove_synced(&self.shared).await?;
             }
         }

@@ -58,7 +58,7 @@ impl Shared {
             }
             facts
         };
-        let mut holdings = self.holdings(ledger).await?;
+        let mut holdings = self.holdings(ledger, &self.read_threads).await?;
         holdings.merge(&facts, &[], |_| ());
         holdings.extents.retain(|extent| extent.count > 0);
         if !holdings.facts.is_live() {
