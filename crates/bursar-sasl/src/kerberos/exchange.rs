@@ -10,6 +10,8 @@ use super::keytab::Keytab;
 use super::login::Ticket;
 use crate::allowed::AllowedIds;
 
+/// The first byte of each token that sets up a context.
+const GSS_TOKEN: u8 = 0x60;
 const NO_LAYER: u8 = 1;
 /// The layer, and the largest message that it takes.
 const TERMS: [u8; 4] = [NO_LAYER, 0, 0, 0];
@@ -49,7 +51,9 @@ impl Initiator {
                 self.awaited = FromServer::Proof;
                 Ok(Step::Continue(first))
             }
-            FromServer::Proof if token.is_empty() => refused("it gave no proof of who it is"),
+            FromServer::Proof if token.first() != Some(&GSS_TOKEN) => {
+                refused("it does not speak Kerberos; check both JAAS sections")
+            }
             FromServer::Proof => {
                 let (reply, is_proved) =
                     self.context.initiate(&self.ticket.credential, &self.target, token)?;
