@@ -6,13 +6,13 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use bursar_admin::Admin;
 use bursar_client::{Client, ClientBuilder};
-use bursar_metadata::{ConnectOptions, Metadata};
+use bursar_metadata::{ConnectOptions, Metadata, ZooKeeperSecurity};
 use bursar_runtime::Env;
 use bursar_transport::Security;
 
 use super::security::{self, Role};
 use super::values::Values;
-use super::{JAVA_INT_MAX, keys, metadata_uri, placement, read};
+use super::{JAVA_INT_MAX, keys, metadata_uri, placement, read, zookeeper};
 
 /// BookKeeper's default.
 const SESSION_TIMEOUT_MS: u64 = 10_000;
@@ -24,6 +24,7 @@ pub struct ClusterSettings {
     /// Towards bookies.
     pub security: Security,
     pub(super) client: ClientBuilder,
+    zookeeper: ZooKeeperSecurity,
     /// Why the client cannot place anything.
     placement_fault: Option<String>,
 }
@@ -49,6 +50,7 @@ impl ClusterSettings {
             metadata_uri: uri.map_or_else(|| metadata_uri(values), Ok)?,
             session_timeout: Duration::from_millis(timeout_ms.unwrap_or(SESSION_TIMEOUT_MS)),
             security,
+            zookeeper: zookeeper::security(values)?,
             client,
             placement_fault: placement::check(values).err().map(|fault| fault.to_string()),
         })
@@ -90,6 +92,7 @@ impl ClusterSettings {
             session_timeout: self.session_timeout,
             connect_timeout: self.session_timeout,
             create,
+            zookeeper: self.zookeeper.clone(),
             ..ConnectOptions::default()
         };
         Metadata::connect(&self.metadata_uri, options, env).await

@@ -4,7 +4,7 @@ use anyhow::{Error, Result, anyhow};
 
 use super::syntax::Line;
 use super::values::{Fault, Values};
-use super::{autorecovery, formats, http, placement, security};
+use super::{autorecovery, formats, http, placement, security, zookeeper};
 
 /// Each key with its effect. A repeated one grows its list.
 const HONOURED_LISTS: &[(&str, &str)] = &[
@@ -56,6 +56,7 @@ const HONOURED_TABLES: &[(&[(&str, &str)], bool)] = &[
     (placement::KEYS, false),
     (security::KEYS, false),
     (security::LIST_KEYS, true),
+    (zookeeper::KEYS, false),
 ];
 
 /// BookKeeper's other keys, in paragraphs: a reason and a colon, then keys separated by white
@@ -75,7 +76,8 @@ const REFUSED: &[(&str, When, &str)] = &[
     ("dataIntegrityChecking", When::True, "refilling lost entries from other bookies"),
     ("disableServerSocketBind", When::True, "running without a socket"),
     ("permittedStartupUsers", When::Set, "a check on who starts the bookie"),
-    ("zkEnableSecurity", When::True, "ZooKeeper ACLs"),
+    ("zookeeper.ssl.crl", When::True, "revocation checks"),
+    ("zookeeper.ssl.ocsp", When::True, "revocation checks"),
 ];
 
 /// Ignored too, but an operator should know what is missing.

@@ -10,6 +10,7 @@ mod placement;
 mod security;
 mod syntax;
 mod values;
+mod zookeeper;
 
 use std::fmt;
 use std::path::{Path, PathBuf};

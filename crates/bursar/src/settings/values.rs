@@ -176,7 +176,7 @@ impl Values {
                 Some(variable) => self.variables.get(variable).cloned(),
                 None => self.first(name).map(|line| self.expand(line, depth + 1)).transpose()?,
             };
-            let unset = || line.error(format!("refers to {name}, which is not set"));
+            let unset = || line.error(format!("refers to {}, which is not set", line.shown(name)));
             expanded = expanded + before + &value.ok_or_else(unset)?;
             rest = after;
         }
@@ -186,9 +186,14 @@ impl Values {
 
 impl Line {
     pub fn error(&self, problem: impl Display) -> Error {
-        let value = if self.key.ends_with("Password") { "(hidden)" } else { &self.value };
-        let message = format!("{}: {}={value} {problem}", self.origin, self.key);
+        let message =
+            format!("{}: {}={} {problem}", self.origin, self.key, self.shown(&self.value));
         Fault { key: self.key.clone(), message }.into()
+    }
+
+    /// A part of the value, unless that is a password.
+    fn shown<'a>(&self, part: &'a str) -> &'a str {
+        if self.key.to_lowercase().ends_with("password") { "(hidden)" } else { part }
     }
 }
 

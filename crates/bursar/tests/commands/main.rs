@@ -17,3 +17,4 @@ mod standalone;
 mod support;
 mod tail;
 mod write_read;
+mod zookeeper_keys;

@@ -173,7 +173,7 @@ fn a_wrong_value_is_refused_with_its_line_and_key() {
 
 #[test]
 fn protection_that_is_switched_on_is_refused_rather_than_dropped() {
-    for line in ["zkEnableSecurity=on", "dataIntegrityChecking=true"] {
+    for line in ["disableServerSocketBind=on", "dataIntegrityChecking=true"] {
         check(line).assert_refused(1, &[line, "which Bursar lacks"]);
     }
     check("zkEnableSecurity=false\nzkEnableSecurity=true").assert_refused(1, &["bk.conf:2"]);
