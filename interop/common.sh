@@ -6,13 +6,18 @@ java_dir=target/interop
 
 # need COMMAND PACKAGE: installs the Debian package unless the command is already there.
 need() {
-  command -v "$1" >/dev/null && return
-  echo "installing $2, for $1" >&2
-  local root=()
-  ((EUID == 0)) || root=(sudo)
-  "${root[@]}" apt-get update -qq
-  "${root[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -qq --no-install-recommends "$2" >/dev/null
+  command -v "$1" >/dev/null || install_packages "$2"
+}
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+install_packages() {
+  echo "installing $*" >&2
+  as_root apt-get update -qq
+  as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq --no-install-recommends "$@" >/dev/null
 }
 
 # fetch_jars POM DIRECTORY: starts the directory afresh with the POM's jars, if the POM has changed.
@@ -41,16 +46,37 @@ prepare_java() {
   fi
 }
 
-# Gets a browser and a Prometheus. The latter is only unpacked: installing it would start a service.
+# unpack DIRECTORY PACKAGE...: gets Debian packages' files, since installing them starts services.
+unpack() {
+  [[ -d $1 ]] && return
+  local package
+  as_root apt-get update -qq
+  rm -rf "$1.part"
+  mkdir -p "$1.part"
+  (cd "$1.part" && apt-get download -qq "${@:2}")
+  for package in "$1.part"/*.deb; do
+    dpkg --extract "$package" "$1.part"
+  done
+  mv "$1.part" "$1"
+}
+
+# Gets a browser and a Prometheus.
 prepare_monitoring() {
   need chromium chromium
-  local home=target/interop-prometheus root=()
-  [[ -x $home/usr/bin/prometheus ]] && return
-  ((EUID == 0)) || root=(sudo)
-  "${root[@]}" apt-get update -qq
-  rm -rf "$home"
-  mkdir -p "$home"
-  (cd "$home" && apt-get download -qq prometheus && dpkg --extract prometheus_*.deb .)
+  unpack target/interop-prometheus prometheus
+}
+
+# Gets MIT's KDC, and points Kerberos, in this shell and its children, at a directory where the
+# fixture will describe it.
+prepare_kdc() {
+  if [[ ! -d target/kdc ]] || ! command -v kinit >/dev/null; then
+    install_packages krb5-user libverto1
+  fi
+  unpack target/kdc krb5-kdc krb5-admin-server
+  BURSAR_KERBEROS_DIR=$(mktemp -d)
+  trap 'rm -rf "$BURSAR_KERBEROS_DIR"' EXIT
+  export BURSAR_KERBEROS_DIR KRB5RCACHEDIR=$BURSAR_KERBEROS_DIR
+  export KRB5_CONFIG=$BURSAR_KERBEROS_DIR/krb5.conf KRB5CCNAME=FILE:$BURSAR_KERBEROS_DIR/cache
 }
 
 # build_bursar PROFILE_DIR [CARGO_FLAG...]: builds the binary and tells the fixtures where it is.

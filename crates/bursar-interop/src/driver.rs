@@ -104,7 +104,7 @@ impl Results {
 pub(crate) struct Connection {
     stream: Mutex<TcpStream>,
     _log: Log,
-    _driver: Arc<Driver>,
+    driver: Arc<Driver>,
 }
 
 impl Connection {
@@ -117,9 +117,13 @@ impl Connection {
         Self::to(Driver::start(jvm_flags))
     }
 
+    pub(crate) fn to_same_driver(&self) -> Self {
+        Self::to(self.driver.clone())
+    }
+
     fn to(driver: Arc<Driver>) -> Self {
         let stream = driver.port.connect().expect("the Java driver accepts");
-        Self { stream: Mutex::new(stream), _log: driver.log.clone(), _driver: driver }
+        Self { stream: Mutex::new(stream), _log: driver.log.clone(), driver }
     }
 
     pub(crate) fn call(&self, call: Call) -> Result<Results, JavaError> {

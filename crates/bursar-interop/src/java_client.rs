@@ -81,6 +81,13 @@ impl JavaClient {
         client
     }
 
+    /// Another client in the same JVM, which spares the seconds that closing this one would take.
+    pub fn beside(&self, uri: &str, settings: &[(&str, &str)]) -> Self {
+        let client = Self(self.0.to_same_driver());
+        client.reconnect(uri, settings);
+        client
+    }
+
     /// Replaces the client with one that has these settings, in the same JVM.
     pub fn reconnect(&self, uri: &str, settings: &[(&str, &str)]) {
         let call = Call::new("connect").text("metadataServiceUri").text(uri);

@@ -13,6 +13,7 @@ use crate::{jvm, sandbox};
 /// A standalone ZooKeeper server. It grants session timeouts from 0.4 s to 10 minutes.
 pub struct ZooKeeper {
     process: Option<Process>,
+    jvm_flags: Vec<String>,
     log: Log,
     port: Port,
     directory: TempDir,
@@ -27,16 +28,22 @@ impl ZooKeeper {
 
     /// Starts an empty server and waits until it serves.
     pub fn start() -> Self {
+        Self::start_with("", Vec::new())
+    }
+
+    /// The same, with more lines for zoo.cfg and more flags for the JVM.
+    pub(crate) fn start_with(more_settings: &str, jvm_flags: Vec<String>) -> Self {
         let (directory, port) = (sandbox::directory(), Port::reserve());
         let settings = format!(
             "dataDir=data\nclientPortAddress={}\nclientPort={}\nadmin.enableServer=false\n\
-             tickTime=200\nmaxSessionTimeout=600000\nmaxClientCnxns=0\npreAllocSize=1024\n",
+             tickTime=200\nmaxSessionTimeout=600000\nmaxClientCnxns=0\npreAllocSize=1024\n\
+             {more_settings}",
             port.address.ip(),
             port.address.port(),
         );
         fs::write(directory.path().join("zoo.cfg"), settings).expect("zoo.cfg is written");
         let log = Log::new("ZooKeeper", directory.path());
-        let mut server = Self { process: None, log, port, directory };
+        let mut server = Self { process: None, jvm_flags, log, port, directory };
         server.restart();
         server
     }
@@ -50,7 +57,9 @@ impl ZooKeeper {
     pub fn restart(&mut self) {
         self.stop();
         let main_class = "org.apache.zookeeper.server.ZooKeeperServerMain";
-        let mut command = jvm::java(jvm::QUICK_START, self.directory.path(), main_class);
+        let mut flags = jvm::QUICK_START.to_vec();
+        flags.extend(self.jvm_flags.iter().map(String::as_str));
+        let mut command = jvm::java(&flags, self.directory.path(), main_class);
         let mut process = Process::spawn(command.arg("./zoo.cfg"), &self.log);
         process.wait_until("ZooKeeper serves", || {
             self.status().is_ok_and(|status| status.contains("Mode: standalone"))

@@ -3,9 +3,7 @@
 use std::sync::Arc;
 
 use bursar_bookie::{Bookie, BookieConfig, Security};
-use bursar_protocol::{
-    DigestType, Digester, ExplicitLac, LedgerId, Op, Reply, Response, Status, Token, Wire,
-};
+use bursar_protocol::{LedgerId, Op, Reply, Response, Status, Token, Wire};
 use bursar_runtime::Env;
 use bursar_tls::testing::{Authority, Profile};
 use bursar_tls::{ClientCertificates, ClientOptions, ServerOptions, TlsClient, TlsServer};
@@ -13,7 +11,8 @@ use bursar_transport::Framed;
 use bursar_transport::auth::{self, AuthError, BookieAuth, Exchange, Step};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::rig::{KEY, Peer, Site, V2, V3, add, body, frame, read};
+use crate::operations::every_operation;
+use crate::rig::{KEY, Peer, Site, V2, V3, frame, read};
 
 /// Expects "hello", and then "friend".
 #[derive(Debug)]
@@ -77,28 +76,6 @@ impl Guarded {
         peer
     }
 
-    /// Every operation, in each wire version that has it.
-    fn operations(&self) -> Vec<Vec<u8>> {
-        let (ledger, entry, mut lac) = (self.ledger, body(self.ledger, 0, 10), Vec::new());
-        let explicit = ExplicitLac { ledger, lac: Some(0) };
-        Digester::new(DigestType::Dummy, b"").write_lac(&explicit, &mut lac);
-        let fence = Op::Read { ledger, entry: None, fence: Some(KEY) };
-        let common = [add(ledger, 0, &entry), read(ledger, 0), fence];
-        let (first, previous_lac) = (Some(0), None);
-        let batch =
-            Op::BatchRead { ledger, first, request_id: 1, max_count: 9, max_bytes: 0, fence: None };
-        let v3_only = [
-            Op::LongPoll { ledger, entry: None, previous_lac, timeout_ms: None, piggyback: true },
-            Op::WriteLac { ledger, lac: Some(0), key: KEY, body: &lac },
-            Op::ReadLac { ledger },
-            Op::Force { ledger },
-            Op::ListEntries { ledger },
-            Op::BookieInfo { total: true, free: true },
-        ];
-        let on_v2 = common.into_iter().chain([batch]).map(|op| frame(V2, op));
-        on_v2.chain(common.into_iter().chain(v3_only).map(|op| frame(V3, op))).collect()
-    }
-
     async fn assert_untouched(&self) {
         let answer = self.friend(V3).await.call(V3, read(self.ledger, 0)).await;
         assert_eq!(answer.status(), Status::NoLedger);
@@ -125,7 +102,7 @@ async fn every_operation_is_refused_before_and_in_the_middle_of_the_handshake() 
     let guarded = Guarded::start(|_, _| {}).await;
     let (hello, start_tls) = (frame(V3, say("hello")), frame(V3, Op::StartTls));
     let stranger = frame(V3, say("stranger"));
-    for operation in guarded.operations() {
+    for operation in every_operation(guarded.ledger, KEY) {
         for (frames, replies_before, cause) in [
             (&[&operation[..]][..], 0, "requires authentication"),
             (&[&hello, &operation], 1, "in the middle of authentication"),
@@ -152,7 +129,7 @@ async fn every_operation_is_refused_without_tls_where_certificates_are_required(
         config.security = Security { tls: tls.ok(), ..Security::default() };
     })
     .await;
-    for operation in guarded.operations() {
+    for operation in every_operation(guarded.ledger, KEY) {
         let reason = refusal(guarded.peer().await, &[&operation], 0).await;
         assert!(reason.contains("requires TLS with a client certificate"), "{reason}");
     }

@@ -3,6 +3,7 @@
 mod handshake;
 mod identity;
 mod metrics;
+mod operations;
 mod pressure;
 mod requests;
 mod rig;

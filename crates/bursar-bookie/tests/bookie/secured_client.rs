@@ -1,5 +1,7 @@
 //! The client library against bookies with TLS and authentication.
 
+mod digest_md5;
+
 use std::sync::Arc;
 use std::time::Duration;
 

@@ -11,6 +11,7 @@ mod membership;
 mod mixed;
 mod monitoring;
 mod placement;
+mod sasl;
 mod security_recipes;
 mod shell;
 mod tailing;

@@ -5,6 +5,7 @@ mod faults;
 mod proxy;
 mod racks;
 mod roots;
+mod secured;
 
 use std::time::Duration;
 
