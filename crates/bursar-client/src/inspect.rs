@@ -89,7 +89,7 @@ impl Client {
         ledger: &LedgerMetadata,
         id: EntryId,
     ) -> Result<Option<Entry>> {
-        let keys = Keys::new(ledger, ledger.credentials.as_ref().map_or(&[], |it| &it.password))?;
+        let keys = Keys::new(ledger, ledger.password())?;
         let connection = self.0.pool.connection(bookie, Version::V3);
         let op = Op::Read { ledger: ledger.id, entry: Some(id), fence: None };
         let payload = ask(&connection, op).await.and_then(|frame| match frame.response().reply {

@@ -76,6 +76,12 @@ impl Metadata {
         outcome.await.unwrap_or(Err(Error::Closed))
     }
 
+    /// The name on a ledger's lock, which may be empty, if it is locked now.
+    pub async fn lock_holder(&self, ledger: LedgerId) -> Result<Option<String>> {
+        let lock = self.get_up_to_date(lock_key(ledger)).await?;
+        Ok(lock.map(|node| signer(&node).unwrap_or_default()))
+    }
+
     /// The ledgers that are locked now, each with its holder's name, which may be empty.
     pub async fn ledger_locks(&self) -> Result<BTreeMap<LedgerId, String>> {
         let names = self.retry(|| self.backend.children(LOCKS)).await?;

@@ -107,6 +107,17 @@ impl Context {
         })
     }
 
+    /// Whether the fragment would be placed no worse with `bookie` in the place of `part`.
+    pub async fn keeps_standing(
+        &self,
+        ledger: &LedgerMetadata,
+        part: &Part,
+        bookie: &BookieId,
+    ) -> Result<bool, Obstacle> {
+        let after = self.client.standing(ledger, &part.ensemble_with(ledger, bookie)).await?;
+        Ok(after.is_as_good_as(&self.client.standing(ledger, part.ensemble(ledger)).await?))
+    }
+
     /// Runs `work` as a task of its own, which ends if the future is dropped.
     pub fn spawn<T, F>(&self, work: F) -> impl Future<Output = T> + use<T, F>
     where

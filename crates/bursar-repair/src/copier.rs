@@ -22,6 +22,14 @@ pub(crate) struct Target<'a> {
     pub insist: bool,
 }
 
+/// What has become of the entries that could not be read.
+#[derive(Default)]
+pub(crate) struct Retried {
+    /// About the first that still cannot.
+    pub still: Option<Obstacle>,
+    pub any_is_back: bool,
+}
+
 impl Context {
     /// Returns once `target` has synced the share of `part` in `entries`, with its payload bytes.
     pub async fn copy(
@@ -37,7 +45,7 @@ impl Context {
         let send = async {
             let (mut sent, _stream) = (sent, self.streams.acquire().await);
             let mut source = replicas.source(part.place, entries, order);
-            while let Some(run) = self.read_run(ledger.id, &mut source).await? {
+            while let Some(run) = self.read_run(ledger.id, part, &mut source).await? {
                 self.pay(run.stored_bytes()).await;
                 let room = run.stored_bytes().min(WRITE_BYTES) as u32;
                 let room = self.write_room.acquire_many(room).await;
@@ -67,16 +75,23 @@ impl Context {
         unread.map(|()| copied)
     }
 
-    /// Fails if an entry at which an earlier copy of `part` failed is still unreadable, so that
-    /// the entries before it are not copied over and over.
-    pub async fn preflight(&self, ledger: &LedgerMetadata, part: &Part) -> Result<(), Obstacle> {
-        let replicas = self.client.replicas(ledger)?;
-        for entry in self.tracker.unreadable_in(ledger.id, &part.entries) {
+    /// Reads the entries of `part` at which earlier copies have failed, so that the entries before
+    /// them are not copied over and over.
+    pub async fn retry_unreadable(
+        &self,
+        ledger: &LedgerMetadata,
+        part: &Part,
+    ) -> Result<Retried, Obstacle> {
+        let (replicas, mut retried) = (self.client.replicas(ledger)?, Retried::default());
+        for entry in self.tracker.take_unreadable(ledger.id, part) {
             let anywhere = (0..ledger.quorum.ensemble).collect();
             let mut source = replicas.source(part.place, entry..entry + 1, anywhere);
-            self.read_run(ledger.id, &mut source).await?;
+            match self.read_run(ledger.id, part, &mut source).await {
+                Ok(_) => retried.any_is_back = true,
+                Err(obstacle) => drop(retried.still.get_or_insert(obstacle)),
+            }
         }
-        Ok(())
+        Ok(retried)
     }
 
     /// Live members in random order, which spreads the reads, then the target, then the rest.
@@ -97,11 +112,12 @@ impl Context {
     async fn read_run(
         &self,
         id: LedgerId,
+        part: &Part,
         source: &mut Source<'_>,
     ) -> Result<Option<Run>, Obstacle> {
         let Some(entry) = source.next_entry() else { return Ok(None) };
         let run = source.read(self.batch_bytes().await).await.map_err(|error| {
-            self.tracker.note_unreadable(id, entry);
+            self.tracker.note_unreadable(id, part, entry);
             let reason = match error {
                 bursar_client::Error::Damaged { reason, .. } => format!("entry {entry}: {reason}"),
                 bursar_client::Error::BookiesUnavailable { reason, .. } => reason,

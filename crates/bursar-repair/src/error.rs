@@ -29,7 +29,9 @@ pub enum Error {
     #[error("bookie {bookie} still takes new ledgers: {advice}")]
     StillWritable { bookie: BookieId, advice: String },
     /// A BookKeeper bookie could not be told that its drain is cancelled.
-    #[error("bookie {bookie} stays read-only: {why}; restart it without forceReadOnlyBookie")]
+    #[error(
+        "bookie {bookie} stays read-only: {why}; restart it without forceReadOnlyBookie, and cancel again"
+    )]
     StillReadOnly { bookie: BookieId, why: String },
 }
 
@@ -41,9 +43,12 @@ pub enum Obstacle {
     /// The ledger is not closed, and this bookie is in its last ensemble.
     #[error("it is open on {0}; its writer must move on or close it, or be fenced")]
     Open(BookieId),
-    /// Somebody else holds its lock, or has just changed it.
-    #[error("another worker is busy with it")]
-    Busy,
+    /// Its lock is held under this name.
+    #[error("another worker, {0:?}, holds its lock")]
+    Locked(String),
+    /// It, or its lock, changed while it was being worked on.
+    #[error("it has just been changed by somebody else")]
+    Changed,
     /// No bookie may take the place of this one.
     #[error("no bookie can take the place of {bookie} ({reason}); add one")]
     NoSpare { bookie: BookieId, reason: String },
@@ -64,7 +69,7 @@ pub enum Obstacle {
 impl Obstacle {
     /// Whether others will remove it in the ordinary course of things.
     pub(crate) fn is_passing(&self) -> bool {
-        matches!(self, Self::Open(_) | Self::Busy)
+        matches!(self, Self::Open(_) | Self::Locked(_) | Self::Changed)
     }
 }
 

@@ -3,23 +3,20 @@
 use bursar_client::{BookieId, EntryId, LedgerId, LedgerMetadata};
 use bursar_metadata::{LedgerLock, Versioned};
 
-use crate::checker::Depth;
 use crate::context::Context;
 use crate::copier::Target;
-use crate::part::{Part, is_closed};
+use crate::part::Part;
 use crate::{Move, Obstacle, Report};
 
 /// How many bookies may fail to store a copy before the attempt is given up.
 const TARGETS_TRIED: usize = 3;
-/// How many unreadable entries a mend steps over, to restore those behind them.
-const UNREADABLE_SKIPPED: usize = 16;
 
 /// What a new member must satisfy, besides the policy.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Terms<'a> {
     pub exclude: &'a [BookieId],
-    /// Whether no copy is better than one that makes the ensemble adhere less.
-    pub keep_adherence: bool,
+    /// Whether no move is better than one that narrows the spread or leaves an isolation group.
+    pub keep_standing: bool,
 }
 
 impl Terms<'_> {
@@ -29,21 +26,26 @@ impl Terms<'_> {
         ledger: &LedgerMetadata,
         part: &Part,
     ) -> Result<BookieId, Obstacle> {
-        let (client, spare) =
-            (&context.client, context.spare_for(ledger, part, self.exclude).await?);
-        if self.keep_adherence
-            && client.adherence(ledger, &part.ensemble_with(ledger, &spare)).await?
-                < client.adherence(ledger, part.ensemble(ledger)).await?
-        {
-            let reason = "each spare one would narrow the spread over racks or zones".to_owned();
-            return Err(Obstacle::NoSpare { bookie: part.bookie.clone(), reason });
+        let mut exclude = self.exclude.to_vec();
+        let mut spare = context.spare_for(ledger, part, &exclude).await?;
+        // The policy prefers a healthy bookie that is good enough to a suspect one that is better.
+        while self.keep_standing && !context.keeps_standing(ledger, part, &spare).await? {
+            exclude.push(spare);
+            spare = context.spare_for(ledger, part, &exclude).await.map_err(|error| match error {
+                Obstacle::NoSpare { bookie, .. } => {
+                    let reason = "each would narrow the spread over racks, or lies further outside \
+                                  the ledger's isolation groups";
+                    Obstacle::NoSpare { bookie, reason: reason.to_owned() }
+                }
+                error => error,
+            })?;
         }
         Ok(spare)
     }
 }
 
 pub(crate) struct Held<'a> {
-    context: &'a Context,
+    pub context: &'a Context,
     lock: LedgerLock,
     stored: Versioned<LedgerMetadata>,
     /// What has been done to it.
@@ -58,8 +60,10 @@ impl<'a> Held<'a> {
         id: LedgerId,
         report: &'a mut Report,
     ) -> Result<Option<Self>, Obstacle> {
-        let lock = context.metadata.try_lock_ledger(id, &context.holder).await?;
-        let lock = lock.ok_or(Obstacle::Busy)?;
+        let Some(lock) = context.metadata.try_lock_ledger(id, &context.holder).await? else {
+            let holder = context.metadata.lock_holder(id).await?;
+            return Err(holder.map_or(Obstacle::Changed, Obstacle::Locked));
+        };
         let stored = context.metadata.ledger_up_to_date(id).await?;
         Ok(stored.map(|stored| Self { context, lock, stored, report, obstacle: None }))
     }
@@ -86,22 +90,19 @@ impl<'a> Held<'a> {
         self.lock.release().await;
         match self.obstacle {
             Some(obstacle) if metadata.ledger_up_to_date(id).await != Ok(None) => Err(obstacle),
-            _ => Ok(()),
+            _ => {
+                self.context.tracker.forget_findings(id);
+                Ok(())
+            }
         }
     }
 
     /// Fences the writer and closes the ledger.
     pub async fn fence(&mut self) -> Result<(), Obstacle> {
-        if !is_closed(self.ledger()) {
-            tracing::warn!(
-                ledger = self.ledger().id,
-                "fencing an open ledger to repair or move it"
-            );
-            let credentials = self.ledger().credentials.as_ref();
-            let password = credentials.map_or(&[][..], |it| &it.password);
-            self.context.client.open(self.ledger().id).password(password).recover().await?;
-            self.report.fenced.push(self.ledger().id);
-        }
+        let (ledger, password) = (self.ledger().id, self.ledger().password());
+        tracing::warn!(ledger, "fencing an open ledger to repair or move it");
+        self.context.client.open(ledger).password(password).recover().await?;
+        self.report.fenced.push(ledger);
         self.reload().await
     }
 
@@ -125,57 +126,82 @@ impl<'a> Held<'a> {
 
     /// Copies `part` to `spare`, and then names that in its place.
     ///
-    /// A bookie that loses a disk refills the ledgers that name it by then. So the copy is looked
-    /// for again once it is named, and if it has gone the old member, which keeps its copy while
-    /// the lock is held, is put back.
+    /// A bookie that loses a disk refills, and the auditor queues for a lost one, only the ledgers
+    /// that name it by then. So both are looked for again once it is named. The old member keeps
+    /// its copy while the lock is held, and can be put back.
     pub async fn hand_over(&mut self, part: &Part, spare: &BookieId) -> Result<(), Obstacle> {
         let (context, ledger) = (self.context, self.ledger());
-        context.preflight(ledger, part).await?;
+        context.retry_unreadable(ledger, part).await?.still.map_or(Ok(()), Err)?;
         let target = Target { bookie: spare, insist: false };
         let bytes = context.copy(ledger, part, part.entries.clone(), target).await?;
         let handed = Part { bookie: spare.clone(), ..part.clone() };
         self.confirm(&handed).await?;
-        self.publish(part, spare).await?;
+
         let (ledger, from, to) = (self.ledger().id, part.bookie.clone(), spare.clone());
-        if let Err(obstacle) = self.confirm(&handed).await {
-            if self.publish(&handed, &from).await.is_err() {
-                self.report.unconfirmed(ledger, &obstacle);
-                context.metadata.mark_underreplicated(ledger, &[to]).await?;
-            }
-            return Err(obstacle);
-        }
-        tracing::debug!(ledger, %from, %to, bytes, "moved a copy");
-        self.report.moves.push(Move { ledger, first_entry: part.entries.start, from, to, bytes });
-        Ok(())
+        let doubt = match self.publish(part, spare).await {
+            Ok(()) => match self.confirm(&handed).await {
+                Ok(()) => {
+                    let first_entry = part.entries.start;
+                    self.report.moves.push(Move { ledger, first_entry, from, to, bytes });
+                    return Ok(());
+                }
+                Err(obstacle) => {
+                    let is_alive = context.registry().await.is_ok_and(|it| it.contains(&from));
+                    if is_alive && self.publish(&handed, &from).await.is_ok() {
+                        return Err(obstacle);
+                    }
+                    obstacle
+                }
+            },
+            Err(obstacle @ Obstacle::Failed(_)) => obstacle,
+            Err(obstacle) => return Err(obstacle),
+        };
+        let doubt = Obstacle::Failed(format!("its new copy on {to} is not confirmed: {doubt}"));
+        self.report.unconfirmed(ledger, &doubt);
+        context.metadata.mark_underreplicated(ledger, &[to]).await?;
+        Err(doubt)
     }
 
     async fn confirm(&self, handed: &Part) -> Result<(), Obstacle> {
         let mut ledger = self.ledger().clone();
         handed.give_to(&mut ledger, &handed.bookie);
-        let reason = match self.context.has_kept(&ledger, handed).await {
-            Ok(true) => return Ok(()),
-            Ok(false) => "it has lost entries since".to_owned(),
-            Err(obstacle) => obstacle.to_string(),
+        let is_registered = self.context.metadata.bookie_endpoints(&handed.bookie);
+        let reason = match tokio::join!(biased; is_registered, self.context.has_kept(&ledger, handed))
+        {
+            (Ok(_), Ok(true)) => return Ok(()),
+            (Ok(_), Ok(false)) => "it has lost entries since".to_owned(),
+            (Ok(_), Err(obstacle)) => obstacle.to_string(),
+            (Err(error), _) => error.to_string(),
         };
         Err(Obstacle::NotStored { bookie: handed.bookie.clone(), reason })
     }
 
-    /// Applies the change to whatever the writer or a recovery has stored meanwhile.
+    /// Applies the change to whatever is stored now. After [`Obstacle::Failed`] it may have been made.
     async fn publish(&mut self, part: &Part, bookie: &BookieId) -> Result<(), Obstacle> {
+        use bursar_metadata::Error::{Conflict, NotFound, OutcomeUnknown};
         loop {
+            // A new ledger with this id may have reached the very version that was read.
+            self.reload().await?;
             let parts = Part::settled(self.ledger());
             if parts.contains(&Part { bookie: bookie.clone(), ..part.clone() }) {
                 return Ok(());
             }
             let is_free = parts.contains(part) && !part.ensemble(self.ledger()).contains(bookie);
             if !is_free || !self.lock.is_held().await {
-                return Err(Obstacle::Busy);
+                return Err(Obstacle::Changed);
             }
             let mut value = self.ledger().clone();
             part.give_to(&mut value, bookie);
             match self.context.metadata.update_ledger(&value, self.stored.version).await {
-                Ok(version) => self.stored = Versioned { value, version },
-                Err(bursar_metadata::Error::Conflict) => self.reload().await?,
+                Ok(version) => {
+                    self.stored = Versioned { value, version };
+                    return Ok(());
+                }
+                Err(Conflict | NotFound) => {}
+                Err(error @ OutcomeUnknown(_)) => {
+                    self.reload().await?;
+                    return if *self.ledger() == value { Ok(()) } else { Err(error.into()) };
+                }
                 Err(error) => return Err(error.into()),
             }
         }
@@ -186,44 +212,8 @@ impl<'a> Held<'a> {
         let is_same = |it: &Versioned<LedgerMetadata>| {
             it.value.created_millis == self.ledger().created_millis
         };
-        self.stored = latest.filter(is_same).ok_or(Obstacle::Busy)?;
+        self.stored = latest.filter(is_same).ok_or(Obstacle::Changed)?;
         Ok(())
-    }
-
-    /// Gives a member what it lacks of `part`, and sees that it then serves that.
-    pub async fn mend(&self, part: &Part, depth: Depth, insist: bool) -> Result<(), Obstacle> {
-        let (context, ledger) = (self.context, self.ledger());
-        let target = Target { bookie: &part.bookie, insist };
-        let mut unreadable = Vec::new();
-        for mut hole in context.holes(ledger, part, depth).await? {
-            let whole = Part { entries: hole.clone(), ..part.clone() };
-            while let Err(obstacle) = context.copy(ledger, part, hole.clone(), target).await {
-                let Obstacle::Unreadable { entry, .. } = obstacle else { return Err(obstacle) };
-                hole.start = entry + 1;
-                unreadable.push(obstacle);
-                if unreadable.len() > UNREADABLE_SKIPPED {
-                    return Err(unreadable.remove(0));
-                }
-            }
-            if unreadable.is_empty()
-                && !context.holes(ledger, &whole, Depth::Read).await?.is_empty()
-            {
-                let reason = "it still serves a bad one".to_owned();
-                return Err(Obstacle::NotStored { bookie: part.bookie.clone(), reason });
-            }
-        }
-        unreadable.into_iter().next().map_or(Ok(()), Err)
-    }
-
-    /// [`Self::mend`] for an [open](Part::open) part, whose entries end at the confirmed ones.
-    /// Only closing the ledger helps a member that cannot vouch for what follows.
-    pub async fn mend_open(&self, part: &Part, insist: bool) -> Result<(), Obstacle> {
-        self.mend(part, Depth::Read, insist).await?;
-        let next = self.ledger().quorum.next_held(part.place, part.entries.end);
-        match self.context.client.replicas(self.ledger())?.vouches_for(&part.bookie, next).await? {
-            true => Ok(()),
-            false => Err(Obstacle::Open(part.bookie.clone())),
-        }
     }
 }
 
@@ -235,5 +225,5 @@ pub(crate) async fn confirmed_end(
     let end = context.client.replicas(ledger)?.confirmed_end().await?;
     // The bookies may have been speaking of a later fragment.
     let latest = context.client.ledger_metadata(ledger.id).await?;
-    if latest.last_fragment() == ledger.last_fragment() { Ok(end) } else { Err(Obstacle::Busy) }
+    if latest.last_fragment() == ledger.last_fragment() { Ok(end) } else { Err(Obstacle::Changed) }
 }

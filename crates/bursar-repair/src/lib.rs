@@ -35,6 +35,7 @@ mod copier;
 mod error;
 mod held;
 mod job;
+mod mend;
 mod metrics;
 mod part;
 mod refill;

@@ -28,7 +28,7 @@ impl Part {
     /// The rest: the last fragment, if the ledger is not closed, with its entries below `end`.
     pub fn open(ledger: &LedgerMetadata, end: EntryId) -> Vec<Self> {
         let last = ledger.last_fragment();
-        Self::each(&last.ensemble, last.first_entry, end).filter(|_| !is_closed(ledger)).collect()
+        Self::each(&last.ensemble, last.first_entry, end).filter(|_| !ledger.is_closed()).collect()
     }
 
     fn each(ensemble: &[BookieId], first: EntryId, end: EntryId) -> impl Iterator<Item = Self> {
@@ -61,8 +61,4 @@ impl Part {
         let stripe = ledger.quorum.write as f64 / ledger.quorum.ensemble as f64;
         (length as f64 * entries * stripe).round() as u64
     }
-}
-
-pub(crate) fn is_closed(ledger: &LedgerMetadata) -> bool {
-    matches!(ledger.state, LedgerState::Closed { .. })
 }

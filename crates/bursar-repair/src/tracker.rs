@@ -1,11 +1,12 @@
 //! The ledgers that one job has in hand, and how far it has got.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 
 use bursar_client::{EntryId, LedgerId};
 use bursar_runtime::Watched;
 
+use crate::checker::Depth;
+use crate::part::Part;
 use crate::{Obstacle, Progress};
 
 /// How many blockers a [`Progress`] names.
@@ -22,10 +23,33 @@ struct State {
     estimated_bytes: u64,
     unestimated: u64,
     blocked: BTreeMap<LedgerId, Obstacle>,
-    /// The entries at which copies have failed.
-    unreadable: BTreeSet<(LedgerId, EntryId)>,
+    history: BTreeMap<LedgerId, History>,
     /// Copied or checked, since the last look at the speed.
     recent_bytes: u64,
+}
+
+/// What attempts at a ledger have learned, for the next one.
+#[derive(Default)]
+struct History {
+    /// The entries at which copies have failed, each with the place that it was for.
+    unreadable: BTreeSet<(usize, EntryId)>,
+    findings: Vec<Finding>,
+}
+
+/// How a check of a part, and the mending of its holes, left it.
+#[derive(Clone)]
+pub(crate) struct Finding {
+    pub part: Part,
+    pub depth: Depth,
+    pub is_whole: bool,
+}
+
+impl Finding {
+    /// An open part may have grown since.
+    fn is_about(&self, part: &Part) -> bool {
+        let Part { entries, place, bookie } = &self.part;
+        (entries.start, *place, bookie) == (part.entries.start, part.place, &part.bookie)
+    }
 }
 
 impl State {
@@ -79,13 +103,37 @@ impl Tracker {
         });
     }
 
-    pub fn note_unreadable(&self, ledger: LedgerId, entry: EntryId) {
-        self.0.update(|state| state.unreadable.insert((ledger, entry)));
+    pub fn note_unreadable(&self, ledger: LedgerId, part: &Part, entry: EntryId) {
+        self.0.update(|state| {
+            state.history.entry(ledger).or_default().unreadable.insert((part.place, entry))
+        });
     }
 
-    pub fn unreadable_in(&self, ledger: LedgerId, entries: &Range<EntryId>) -> Vec<EntryId> {
-        let range = (ledger, entries.start)..(ledger, entries.end);
-        self.0.read(|state| state.unreadable.range(range).map(|(_, entry)| *entry).collect())
+    pub fn take_unreadable(&self, ledger: LedgerId, part: &Part) -> Vec<EntryId> {
+        let range = (part.place, part.entries.start)..(part.place, part.entries.end);
+        self.0.update(|state| {
+            let Some(history) = state.history.get_mut(&ledger) else { return Vec::new() };
+            history.unreadable.extract_if(range, |_| true).map(|(_, entry)| entry).collect()
+        })
+    }
+
+    pub fn note_finding(&self, ledger: LedgerId, finding: Finding) {
+        self.0.update(|state| {
+            let findings = &mut state.history.entry(ledger).or_default().findings;
+            findings.retain(|earlier| !earlier.is_about(&finding.part));
+            findings.push(finding);
+        });
+    }
+
+    pub fn finding(&self, ledger: LedgerId, part: &Part, depth: Depth) -> Option<Finding> {
+        self.0.read(|state| {
+            let findings = &state.history.get(&ledger)?.findings;
+            findings.iter().find(|it| it.is_about(part) && it.depth == depth).cloned()
+        })
+    }
+
+    pub fn forget_findings(&self, ledger: LedgerId) {
+        self.0.update(|state| state.history.remove(&ledger));
     }
 
     /// Returns whether that is news.
@@ -99,10 +147,7 @@ impl Tracker {
         self.0.update(|state| {
             state.progress.ledgers_done += u64::from(state.remove(ledger).is_some());
             state.blocked.remove(&ledger);
-            state
-                .unreadable
-                .extract_if((ledger, 0)..=(ledger, EntryId::MAX), |_| true)
-                .for_each(drop);
+            state.history.remove(&ledger);
         });
     }
 

@@ -25,6 +25,10 @@ pub struct DrainArgs {
     /// Stop waiting for writers after this long, and fail [default: wait]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     give_up_after: Option<Duration>,
+    /// Move a copy even if that leaves its ledger on fewer racks, or outside its primary isolation
+    /// groups
+    #[arg(long)]
+    allow_worse_placement: bool,
     /// Move nothing more, and let the bookies take new ledgers again
     #[arg(long, conflicts_with_all = ["fence_idle", "give_up_after", "dry_run", "rate"])]
     cancel: bool,
@@ -53,7 +57,8 @@ pub struct RateArgs {
 }
 
 pub async fn drain(args: DrainArgs) -> Result<()> {
-    let DrainArgs { bookies, fence_idle, give_up_after, cancel, common } = args;
+    let DrainArgs { bookies, fence_idle, give_up_after, allow_worse_placement, cancel, common } =
+        args;
     let Args { dry_run, rate, site } = common;
     if cancel {
         return site.run(async |admin, out| call_off(admin, &bookies, out).await).await;
@@ -63,6 +68,7 @@ pub async fn drain(args: DrainArgs) -> Result<()> {
         bookies: bookies.clone(),
         fence_idle_after: fence_idle,
         give_up_after,
+        allow_worse_placement,
         dry_run,
         bytes_per_second: rate.unwrap_or_default().0,
     };

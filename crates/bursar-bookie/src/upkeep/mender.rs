@@ -2,7 +2,7 @@
 //! each flaw once all that this bookie should hold of the ledger has been verified. Meanwhile the
 //! ledger is in the cluster's queue, where a worker may get to it first.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bursar_client::ClientBuilder;
@@ -12,6 +12,8 @@ use bursar_repair::{Obstacle, Refill};
 use bursar_runtime::Watched;
 use bursar_store::{Flaw, Marks};
 use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+use tokio::sync::RwLock;
 use tokio::time::{Instant, sleep};
 
 use super::{Result, Upkeep};
@@ -30,7 +32,13 @@ pub(crate) async fn run(upkeep: Upkeep, peers: ClientBuilder) {
     let client = peers.with_metadata(upkeep.metadata.clone(), upkeep.env.clone());
     let refill = Refill::new(&client, &upkeep.cookie.bookie);
     // Flaws from before a restart are found by the first review.
-    let mender = Mender { upkeep, refill, has_flaws: Watched::new(true) };
+    let mender = Mender {
+        upkeep,
+        refill,
+        has_flaws: Watched::new(true),
+        reflagged: Mutex::default(),
+        flagging: RwLock::default(),
+    };
     tokio::join!(biased; mender.assess_damage(), mender.confirm_rot(), mender.review_flaws());
 }
 
@@ -38,6 +46,10 @@ struct Mender {
     upkeep: Upkeep,
     refill: Refill,
     has_flaws: Watched<bool>,
+    /// The ledgers flagged since their last verification began.
+    reflagged: Mutex<BTreeSet<LedgerId>>,
+    /// Shared to set a flaw, and held alone to clear one.
+    flagging: RwLock<()>,
 }
 
 impl Mender {
@@ -86,7 +98,7 @@ impl Mender {
 
     async fn may_lack_entries(&self, ledger: &LedgerMetadata) -> bool {
         let bookie = &self.upkeep.cookie.bookie;
-        if !ledger.names(bookie) || !is_closed(ledger) {
+        if !ledger.names(bookie) || !ledger.is_closed() {
             return ledger.names(bookie);
         }
         let mut held = Vec::new().into_iter();
@@ -109,6 +121,8 @@ impl Mender {
 
     /// A review marks the ledger for repair, if it turns out to name this bookie.
     async fn note_flaw(&self, ledger: LedgerId, flaw: Flaw) -> Result<()> {
+        let _flagging = self.flagging.read().await;
+        self.reflagged.lock().insert(ledger);
         self.upkeep.store.set_flaw(ledger, flaw, true).await?;
         self.has_flaws.update(|has_flaws| *has_flaws = true);
         Ok(())
@@ -199,7 +213,8 @@ impl Mender {
     ) -> Result<(LedgerId, Option<Wanting>)> {
         let Upkeep { store, metadata, cookie, .. } = &self.upkeep;
         let (id, bookie) = (ledger.id, &cookie.bookie);
-        let is_news = before.state != Some(self.state_of(&ledger).await);
+        let is_news = before.state != Some(self.state_of(&ledger).await)
+            || self.reflagged.lock().contains(&id);
         if is_news && self.clear_if_whole(&ledger).await? {
             return Ok((id, None));
         }
@@ -212,7 +227,7 @@ impl Mender {
             let outcome = if may_refill { Some(self.refill.restore(id).await) } else { None };
             after.retry_at = match outcome {
                 Some(Ok(())) if self.clear_if_whole(&ledger).await? => return Ok((id, None)),
-                Some(Ok(())) if !is_closed(&ledger) => {
+                Some(Ok(())) if !ledger.is_closed() => {
                     // A miss stays unknown until the ledger's end is known.
                     store.set_flaw(id, Flaw::Rotten, false).await?;
                     metadata.unmark_bookie(id, bookie).await?;
@@ -235,7 +250,7 @@ impl Mender {
     async fn state_of(&self, ledger: &LedgerMetadata) -> State {
         let revision = self.upkeep.store.revision(ledger.id).await.ok();
         State {
-            closed_revision: is_closed(ledger).then_some(revision),
+            closed_revision: ledger.is_closed().then_some(revision),
             is_member: ledger.names(&self.upkeep.cookie.bookie),
             fragments: ledger.fragments.len(),
         }
@@ -244,13 +259,18 @@ impl Mender {
     async fn clear_if_whole(&self, ledger: &LedgerMetadata) -> Result<bool> {
         let Upkeep { store, metadata, cookie, .. } = &self.upkeep;
         let (id, bookie) = (ledger.id, &cookie.bookie);
-        if !is_closed(ledger)
+        self.reflagged.lock().remove(&id);
+        if !ledger.is_closed()
             || store.first_unreadable(id, ledger.entries_on(bookie)).await.is_some()
         {
             return Ok(false);
         }
         // In this order, since only the flaws bring the ledger up again after a crash.
         metadata.unmark_bookie(id, bookie).await?;
+        let _alone = self.flagging.write().await;
+        if self.reflagged.lock().contains(&id) {
+            return Ok(false);
+        }
         for flaw in FLAWS {
             store.set_flaw(id, flaw, false).await?;
         }
@@ -294,8 +314,4 @@ pub(super) async fn accept_loss(upkeep: &Upkeep) -> Result<bool> {
             .await?;
     }
     Ok(true)
-}
-
-fn is_closed(ledger: &LedgerMetadata) -> bool {
-    matches!(ledger.state, LedgerState::Closed { .. })
 }

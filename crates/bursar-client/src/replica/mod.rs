@@ -40,8 +40,11 @@ impl Client {
 
     /// The copies of `ledger`, with the password in its metadata.
     pub fn replicas<'a>(&self, ledger: &'a LedgerMetadata) -> Result<Replicas<'a>> {
-        let password = ledger.credentials.as_ref().map_or(&[][..], |it| &it.password);
-        Ok(Replicas { cluster: self.0.clone(), ledger, keys: Keys::new(ledger, password)? })
+        Ok(Replicas {
+            cluster: self.0.clone(),
+            ledger,
+            keys: Keys::new(ledger, ledger.password())?,
+        })
     }
 }
 
@@ -133,11 +136,16 @@ impl Replicas<'_> {
             }
         };
         let answers = join_all(Vec::from_iter(fragment.ensemble.iter().map(ask_member))).await;
-        if let Some(lac) = answers.iter().flatten().max() {
-            return Ok(lac.map_or(0, |lac| lac + 1).max(fragment.first_entry));
+        let lac = answers.iter().flatten().max().copied().flatten();
+        let faults = answers.into_iter().enumerate().filter_map(|(at, it)| Some((at, it.err()?)));
+        let faults: Vec<_> = faults.collect();
+        // The one that has nothing to tell may be the one that has lost it all.
+        if lac.is_none() && faults.iter().any(|(_, fault)| fault.is_passing() || fault.is_denial())
+        {
+            let reason = describe(&fragment.ensemble, &faults);
+            return Err(Error::BookiesUnavailable { ledger, reason });
         }
-        let faults: Vec<_> = answers.into_iter().filter_map(Result::err).enumerate().collect();
-        Err(Error::BookiesUnavailable { ledger, reason: describe(&fragment.ensemble, &faults) })
+        Ok(lac.map_or(0, |lac| lac + 1).max(fragment.first_entry))
     }
 
     /// Whether `bookie` either has `entry`, or knows that it never acknowledged it.

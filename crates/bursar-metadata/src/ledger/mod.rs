@@ -142,6 +142,16 @@ impl LedgerMetadata {
         }
     }
 
+    /// Whether its end is final.
+    pub fn is_closed(&self) -> bool {
+        matches!(self.state, LedgerState::Closed { .. })
+    }
+
+    /// Its password, which is taken to be empty if the metadata is too old to say.
+    pub fn password(&self) -> &[u8] {
+        self.credentials.as_ref().map_or(&[], |credentials| &credentials.password)
+    }
+
     /// The fragment that new entries go to.
     pub fn last_fragment(&self) -> &Fragment {
         self.fragments.last().expect("a ledger has a fragment")

@@ -14,7 +14,7 @@ use crate::Obstacle;
 use crate::checker::Depth;
 use crate::context::Context;
 use crate::held::confirmed_end;
-use crate::part::{Part, is_closed};
+use crate::part::Part;
 use crate::throttle::slower;
 
 /// A check that has never run waits this long at most, since a new auditor may have more urgent work.
@@ -125,7 +125,7 @@ async fn count_wanting(daemon: &Daemon, context: &Context, check: Check) -> Resu
 /// Lost bookies are left to the audit, which knows how long to wait for them.
 async fn lacks(context: &Context, ledger: &LedgerMetadata, depth: Depth) -> Result<bool, Obstacle> {
     let (mut parts, mut short, mut unchecked) = (Part::settled(ledger), Vec::new(), Ok(false));
-    if !is_closed(ledger) {
+    if !ledger.is_closed() {
         match confirmed_end(context, ledger).await {
             Ok(end) => parts.extend(Part::open(ledger, end)),
             Err(obstacle) => unchecked = Err(obstacle),

@@ -11,7 +11,7 @@ use super::{Daemon, spread};
 use crate::checker::Depth;
 use crate::context::Context;
 use crate::held::{Held, Terms, confirmed_end};
-use crate::part::{Part, is_closed};
+use crate::part::Part;
 use crate::{Obstacle, Report};
 
 /// Since when an open ledger has needed closing, and how far its writer had got by then.
@@ -45,7 +45,7 @@ async fn unmark(
     record: &Versioned<Underreplicated>,
 ) -> Result<(), Obstacle> {
     match context.metadata.unmark_underreplicated(id, record.version).await {
-        Err(bursar_metadata::Error::Conflict) => Err(Obstacle::Busy),
+        Err(bursar_metadata::Error::Conflict) => Err(Obstacle::Changed),
         outcome => Ok(outcome.map(drop)?),
     }
 }
@@ -116,7 +116,7 @@ impl Healer<'_> {
             self.context.spare_for(ledger, lost, &[]).await?;
             return Ok(Some((lost.bookie.clone(), lost.entries.start)));
         }
-        if is_closed(ledger) || !members.iter().any(|part| self.is_named(&part.bookie)) {
+        if ledger.is_closed() || !members.iter().any(|part| self.is_named(&part.bookie)) {
             return Ok(None);
         }
         let end = confirmed_end(self.context, ledger).await?;
@@ -143,21 +143,18 @@ impl Healer<'_> {
         Ok(())
     }
 
-    /// A bookie that had come back may have gone again since it was checked. The auditor would
-    /// have found it on the record, and added nothing.
+    /// A member may have gone since it was checked, and the auditor have found it on the record
+    /// already, or made a new record with the same version.
     async fn leave_queue(&self) -> Result<(), Obstacle> {
         let (metadata, ledger) = (&self.context.metadata, self.held.ledger());
         unmark(self.context, ledger.id, &self.record).await?;
-        let mut gone = self.record.value.missing.clone();
-        gone.retain(|bookie| ledger.names(bookie));
-        if !gone.is_empty() {
-            let registry = metadata.bookies().await?;
-            gone.retain(|bookie| !registry.contains(bookie));
-        }
+        let registry = metadata.bookies().await?;
+        let members = ledger.fragments.iter().flat_map(|fragment| &fragment.ensemble);
+        let gone: Vec<_> = members.filter(|bookie| !registry.contains(bookie)).cloned().collect();
         if gone.is_empty() {
             return Ok(());
         }
         metadata.mark_underreplicated(ledger.id, &gone).await?;
-        Err(Obstacle::Busy)
+        Err(Obstacle::Changed)
     }
 }

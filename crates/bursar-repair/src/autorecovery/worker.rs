@@ -177,7 +177,7 @@ impl Queue<'_> {
                 }
                 (RECORD_WAIT, LONGEST_PASSING_WAIT)
             }
-            Err(Obstacle::Busy) => (BUSY_WAIT, LONGEST_PASSING_WAIT),
+            Err(Obstacle::Locked(_) | Obstacle::Changed) => (BUSY_WAIT, LONGEST_PASSING_WAIT),
             Err(obstacle @ Obstacle::Open(_)) => {
                 context.tracker.block(id, &obstacle);
                 (FAILURE_WAIT, LONGEST_PASSING_WAIT)

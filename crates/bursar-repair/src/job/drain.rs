@@ -28,6 +28,9 @@ pub struct Drain {
     pub fence_idle_after: Option<Duration>,
     /// Stops waiting for writers after this long, and reports their ledgers as blocked.
     pub give_up_after: Option<Duration>,
+    /// Moves a copy even if that narrows the spread over racks, or leaves the ledger's primary
+    /// isolation groups, as far as the policy allows.
+    pub allow_worse_placement: bool,
     /// Plans, and changes nothing.
     pub dry_run: bool,
     /// Its own limit, besides its share of the cluster's.
@@ -52,7 +55,7 @@ impl Drain {
             context: context.clone(),
             bookies: self.bookies.clone(),
             fence_after: self.fence_idle_after,
-            keep_adherence: true,
+            keep_standing: !self.allow_worse_placement,
             dry_run: self.dry_run,
             idle: Default::default(),
         });
@@ -89,21 +92,15 @@ async fn survey(chore: &Evacuation) -> Result<Vec<LedgerId>, Error> {
     let Evacuation { context, bookies, .. } = chore;
     let writable = context.metadata.writable_bookies().await?;
     let left = writable.iter().filter(|bookie| !bookies.contains(bookie)).count();
-    let (mut found, mut ids, mut named) =
-        (naming(&context.metadata, bookies), Vec::new(), Vec::new());
+    let (mut found, mut ids) = (naming(&context.metadata, bookies), Vec::new());
     while let Some((id, ledger)) = found.try_next().await? {
-        if let Ok(ledger) = &ledger {
-            let new: Vec<_> =
-                bookies.iter().filter(|it| !named.contains(*it) && ledger.names(it)).collect();
-            named.extend(new.into_iter().cloned());
-            if left < writable.len() {
-                check_room(chore, ledger, left).await?;
-            }
+        if let Some(ledger) = ledger.as_ref().ok().filter(|_| left < writable.len()) {
+            check_room(chore, ledger, left).await?;
         }
         chore.expect(id, ledger.ok().as_ref());
         ids.push(id);
     }
-    chore.check_known(&named).await.map(|()| ids)
+    chore.check_known().await.map(|()| ids)
 }
 
 async fn check_room(chore: &Evacuation, ledger: &LedgerMetadata, left: usize) -> Result<(), Error> {

@@ -33,7 +33,7 @@ pub(super) struct Evacuation {
     pub bookies: Vec<BookieId>,
     /// An open ledger is fenced once it has been idle for this long.
     pub fence_after: Option<Duration>,
-    pub keep_adherence: bool,
+    pub keep_standing: bool,
     pub dry_run: bool,
     /// How far each open ledger had got, and since when.
     pub idle: Mutex<HashMap<LedgerId, (EntryId, Instant)>>,
@@ -41,7 +41,7 @@ pub(super) struct Evacuation {
 
 impl Evacuation {
     pub fn terms(&self) -> Terms<'_> {
-        Terms { exclude: &self.bookies, keep_adherence: self.keep_adherence }
+        Terms { exclude: &self.bookies, keep_standing: self.keep_standing }
     }
 
     pub fn leaving(&self, mut parts: Vec<Part>) -> Vec<Part> {
@@ -58,18 +58,16 @@ impl Evacuation {
     }
 
     /// Refuses a mistyped id, for which there would be nothing to do and so nothing to fail.
-    /// `named` are the bookies that some ledger names.
-    pub async fn check_known(&self, named: &[BookieId]) -> Result<(), Error> {
-        let known = self.context.metadata.known_bookies().await?;
-        let registry = self.context.registry().await?;
-        let is_known =
-            |id: &&BookieId| named.contains(id) || known.contains(id) || registry.contains(id);
-        self.bookies
-            .iter()
-            .find(|id| !is_known(id))
-            .cloned()
-            .map(Error::UnknownBookie)
-            .map_or(Ok(()), Err)
+    pub async fn check_known(&self) -> Result<(), Error> {
+        let metadata = &self.context.metadata;
+        let (known, registry) = (metadata.known_bookies().await?, metadata.bookies().await?);
+        for bookie in self.bookies.iter().filter(|id| !known.contains(id) && !registry.contains(id))
+        {
+            if naming(metadata, std::slice::from_ref(bookie)).try_next().await?.is_none() {
+                return Err(Error::UnknownBookie(bookie.clone()));
+            }
+        }
+        Ok(())
     }
 
     async fn may_fence(&self, ledger: &LedgerMetadata) -> Result<bool, Obstacle> {

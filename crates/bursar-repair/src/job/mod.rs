@@ -6,7 +6,9 @@ mod read_only;
 mod rebalance;
 mod recover;
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::mem::discriminant;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +16,7 @@ use bursar_client::{BookieId, Client, EntryId, LedgerId};
 use bursar_runtime::Task;
 use futures::future::{RemoteHandle, Shared};
 use futures::{FutureExt, StreamExt, stream};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep_until};
 
 pub use self::drain::{Drain, cancel_drain};
 pub use self::rebalance::{Load, Rebalance};
@@ -23,11 +25,17 @@ use crate::context::{Context, LEDGERS_AT_ONCE};
 use crate::throttle::Rate;
 use crate::{Blocker, Error, Obstacle, Progress};
 
-/// Between rounds. It doubles while they finish no ledger.
+/// A ledger's wait for its next attempt doubles from this.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(3);
-/// A job ends after this many such rounds, unless it is waiting for a writer or a worker.
-const FRUITLESS_ROUNDS: u32 = 3;
+/// The longest, if it is waiting for a writer or a worker, and if not.
+const LONGEST_PASSING_PAUSE: Duration = Duration::from_secs(3);
+const LONGEST_PAUSE: Duration = Duration::from_mins(5);
+/// How long a job goes on for a bookie or a metadata store that fails.
+const FAILURE_PATIENCE: Duration = Duration::from_secs(20);
+/// The same for a lock. Java's workers hold that of a ledger that they cannot repair for 5 minutes.
+const LOCK_PATIENCE: Duration = Duration::from_mins(10);
+/// The same for what only the operator can mend.
+const LEAST_PATIENCE: Duration = Duration::from_millis(500);
 
 /// One copy that was moved, or in a dry run would be.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -174,7 +182,42 @@ async fn round(
     left
 }
 
-/// Makes rounds until no ledger is left, waiting cannot help or `deadline` has passed.
+/// A ledger whose attempts have failed.
+struct Setback {
+    obstacle: Obstacle,
+    /// When it first failed in this way, and last.
+    since: Instant,
+    tried: Instant,
+    pause: Duration,
+}
+
+impl Setback {
+    fn after(earlier: Option<Self>, obstacle: Obstacle) -> Self {
+        let earlier = earlier.filter(|it| discriminant(&it.obstacle) == discriminant(&obstacle));
+        let tried = Instant::now();
+        let (since, pause) = earlier.map_or((tried, FIRST_PAUSE), |it| (it.since, 2 * it.pause));
+        let longest = if obstacle.is_passing() { LONGEST_PASSING_PAUSE } else { LONGEST_PAUSE };
+        Self { obstacle, since, tried, pause: pause.min(longest) }
+    }
+
+    fn due(&self) -> Instant {
+        self.tried + self.pause
+    }
+
+    fn is_worth_waiting_for(&self) -> bool {
+        self.tried - self.since
+            < match self.obstacle {
+                Obstacle::Open(_) => Duration::MAX,
+                Obstacle::Locked(_) | Obstacle::Changed => LOCK_PATIENCE,
+                Obstacle::NotStored { .. } | Obstacle::Failed(_) => FAILURE_PATIENCE,
+                Obstacle::NoSpare { .. } | Obstacle::Policy(_) | Obstacle::Unreadable { .. } => {
+                    LEAST_PATIENCE
+                }
+            }
+    }
+}
+
+/// Makes rounds until no ledger is left that is worth waiting for, or `deadline` has passed.
 async fn persist(
     context: &Context,
     chore: &Arc<impl Chore>,
@@ -182,17 +225,22 @@ async fn persist(
     deadline: Option<Instant>,
     report: &mut Report,
 ) -> Vec<Blocker> {
-    let mut fruitless = 0;
+    let (mut waiting, mut retried) = (BTreeMap::new(), BTreeMap::new());
     loop {
-        let before = ledgers.len();
-        let left = round(context, chore, ledgers, report).await;
-        fruitless = if left.len() < before { 0 } else { fruitless + 1 };
-        let is_waiting = left.iter().any(|blocker| blocker.obstacle.is_passing());
-        let is_late = deadline.is_some_and(|deadline| Instant::now() >= deadline);
-        if left.is_empty() || is_late || (fruitless >= FRUITLESS_ROUNDS && !is_waiting) {
-            return left;
+        for Blocker { ledger, obstacle } in round(context, chore, ledgers, report).await {
+            waiting.insert(ledger, Setback::after(retried.remove(&ledger), obstacle));
         }
-        sleep(LONGEST_PAUSE.min(FIRST_PAUSE * (1 << fruitless.min(8)))).await;
-        ledgers = left.into_iter().map(|blocker| blocker.ledger).collect();
+        let goes_on = waiting.values().any(Setback::is_worth_waiting_for)
+            && deadline.is_none_or(|deadline| Instant::now() < deadline);
+        let next = waiting.values().map(Setback::due).chain(deadline).min();
+        let Some(next) = next.filter(|_| goes_on) else {
+            let blocker = |(ledger, it): (_, Setback)| Blocker { ledger, obstacle: it.obstacle };
+            return waiting.into_iter().map(blocker).collect();
+        };
+        // Those that fall due soon after go in the same round.
+        sleep_until(next + FIRST_PAUSE).await;
+        let now = Instant::now();
+        retried = waiting.extract_if(.., |_, setback| setback.due() <= now).collect();
+        ledgers = retried.keys().copied().collect();
     }
 }

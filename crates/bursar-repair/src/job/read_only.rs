@@ -59,12 +59,11 @@ pub(super) async fn lift(client: &Client, bookie: &BookieId) -> Result<(), Error
     let is_java_to_tell = !cookie.value.is_bursars()
         && metadata.is_draining(bookie).await?
         && metadata.bookies().await?.read_only.contains(bookie);
-    metadata.set_draining(bookie, false).await?;
     if is_java_to_tell {
         let failed = |why| Error::StillReadOnly { bookie: bookie.clone(), why };
         order(client, bookie, false).await.map_err(failed)?;
     }
-    Ok(())
+    Ok(metadata.set_draining(bookie, false).await?)
 }
 
 /// Sets a Java bookie's mode, at the address in its registration.

@@ -8,7 +8,7 @@ use futures::{TryStreamExt, future};
 use super::{Chore, Job, Move, Report, persist};
 use crate::context::Context;
 use crate::held::Held;
-use crate::part::{Part, is_closed};
+use crate::part::Part;
 use crate::{Blocker, Error, Obstacle};
 
 /// A bookie that holds this much of its fair share is given no more.
@@ -151,14 +151,14 @@ impl Scales {
         mut ledger: LedgerMetadata,
         moves: &mut Vec<Move>,
     ) -> Result<(), Obstacle> {
-        let mut parts = if is_closed(&ledger) { Part::settled(&ledger) } else { Vec::new() };
+        let mut parts = if ledger.is_closed() { Part::settled(&ledger) } else { Vec::new() };
         let fullness =
             |part: &Part| self.0.get(&part.bookie).map_or(0.0, |pan| pan.bytes / pan.fair_bytes);
         parts.sort_by(|a, b| fullness(b).total_cmp(&fullness(a)));
         for part in parts {
             let bytes = part.estimated_bytes(&ledger);
             for to in self.takers(&part.bookie, bytes) {
-                if suits(&context.client, &ledger, &part, &to).await? {
+                if suits(context, &ledger, &part, &to).await? {
                     part.give_to(&mut ledger, &to);
                     let (first_entry, from) = (part.entries.start, part.bookie);
                     let planned = Move { ledger: ledger.id, first_entry, from, to, bytes };
@@ -174,19 +174,18 @@ impl Scales {
 
 /// Whether the policy allows `bookie` to take over `part`, and the fragment is no worse for it.
 async fn suits(
-    client: &Client,
+    context: &Context,
     ledger: &LedgerMetadata,
     part: &Part,
     bookie: &BookieId,
 ) -> Result<bool, Obstacle> {
     use bursar_client::Error::{NotEnoughBookies, Placement};
     let (ensemble, candidates) = (part.ensemble(ledger), std::slice::from_ref(bookie));
-    match client.choose_replacement_among(ledger, ensemble, part.place, candidates).await {
+    match context.client.choose_replacement_among(ledger, ensemble, part.place, candidates).await {
         Err(NotEnoughBookies { .. } | Placement { .. }) => return Ok(false),
         choice => choice?,
     };
-    let after = client.standing(ledger, &part.ensemble_with(ledger, bookie)).await?;
-    Ok(after.is_as_good_as(&client.standing(ledger, ensemble).await?))
+    context.keeps_standing(ledger, part, bookie).await
 }
 
 struct Plan {
@@ -201,7 +200,7 @@ impl Plan {
             let mut parts = Part::settled(held.ledger()).into_iter();
             if let Some(part) =
                 parts.find(|it| it.entries.start == *first_entry && it.bookie == *from)
-                && suits(&self.context.client, held.ledger(), &part, to).await?
+                && suits(&self.context, held.ledger(), &part, to).await?
             {
                 held.hand_over(&part, to).await?;
             }

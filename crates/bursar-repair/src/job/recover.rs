@@ -50,10 +50,11 @@ impl Recover {
             context: context.clone(),
             bookies: self.bookies.clone(),
             fence_after: Some(Duration::ZERO),
-            keep_adherence: false,
+            keep_standing: false,
             dry_run: self.dry_run,
             idle: Default::default(),
         });
+        chore.check_known().await?;
         let mut found = match self.ledger {
             Some(id) => {
                 stream::iter([Ok((id, Ok(context.client.ledger_metadata(id).await?)))]).boxed()

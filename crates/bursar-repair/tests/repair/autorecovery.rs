@@ -1,8 +1,9 @@
 use std::num::NonZeroU64;
 use std::time::Duration;
 
-use bursar_client::{DigestType, LedgerState};
+use bursar_client::{DigestType, LedgerState, Quorum};
 use bursar_local::Cluster;
+use bursar_protocol::Status;
 use bursar_repair::{Autorecovery, AutorecoveryConfig};
 use bursar_runtime::metrics::Exposition;
 use futures::TryStreamExt;
@@ -88,6 +89,57 @@ async fn a_copy_passes_a_fence_and_counts_only_when_whole_through_deaths_midway(
 }
 
 #[tokio::test]
+async fn a_member_that_fails_after_the_worker_has_counted_it_alive_is_replaced_too() {
+    let mut rig = Rig::new(5).await;
+    let writer = rig.create(&[0, 1, 2]).await.unwrap();
+    append(&writer, 0..300).await;
+    let ledger = writer.close().await.unwrap().id;
+    // Every read of the last member is held to the rate, after the others have been checked.
+    rig.metadata.mark_underreplicated(ledger, &rig.named(&[2])).await.unwrap();
+    rig.set_rate(10 * ENTRY_BYTES).await;
+    let daemon = rig.daemon(AutorecoveryConfig { lost_bookie_delay: HOUR, ..impatient() }).await;
+    eventually("it is reading", async || daemon.monitor().stats().progress.bytes_per_second > 0)
+        .await;
+    rig.cluster.kill(0).await;
+    rig.set_rate(0).await;
+    rig.until_replaced(ledger, 0).await;
+}
+
+#[tokio::test]
+async fn a_ledger_that_takes_a_deleted_ones_id_under_a_copy_is_left_alone() {
+    let mut rig = Rig::new(3).await;
+    let ledger = rig.closed(&[0, 1], 300).await;
+    rig.set_rate(10 * ENTRY_BYTES).await;
+    rig.cluster.kill(0).await;
+    let daemon = rig.daemon(impatient()).await;
+    eventually("it is copying", async || daemon.monitor().stats().bytes_copied > 0).await;
+    let mut successor = rig.ledger(ledger).await;
+    (successor.quorum, successor.fragments[0].ensemble) =
+        (Quorum::new(1, 1, 1).unwrap(), rig.named(&[1]));
+    rig.client.delete(ledger).await.unwrap();
+    let successor = rig.metadata.create_ledger_with_id(successor).await.unwrap();
+    rig.metadata.update_ledger(&successor.value, successor.version).await.unwrap();
+    rig.set_rate(0).await;
+    rig.until_queue_is(&[]).await;
+    assert_eq!(rig.ensembles(ledger).await, [[1]]);
+}
+
+#[tokio::test]
+async fn a_blocked_ledgers_other_members_are_not_read_again_at_each_retry() {
+    let mut rig = Rig::new(2).await;
+    rig.closed(&[0, 1], 100).await;
+    rig.disguise_as_java(1).await;
+    rig.cluster.kill(0).await;
+    let daemon = rig.daemon(impatient()).await;
+    let attempts = || daemon.monitor().stats().failed_attempts;
+    eventually("it has tried", async || attempts() > 0).await;
+    // From here on a read would never end.
+    rig.set_rate(1).await;
+    let before = attempts();
+    eventually("it goes on trying", async || attempts() > before + 10).await;
+}
+
+#[tokio::test]
 async fn a_target_wiped_under_a_copy_is_not_named_until_it_has_all_of_it() {
     let mut rig = Rig::new(3).await;
     let ledger = rig.closed(&[0, 1], 300).await;
@@ -100,6 +152,8 @@ async fn a_target_wiped_under_a_copy_is_not_named_until_it_has_all_of_it() {
     // With nothing in flight, the copy does not notice the restart.
     rig.set_rate(1).await;
     rig.wipe(2).await;
+    let has_assessed = async || rig.status_of(2, 1 << 40, 0).await == Status::NoLedger;
+    eventually("it has found no ledger that names it", has_assessed).await;
     rig.set_rate(0).await;
     rig.until_queue_is(&[]).await;
     assert_eq!(
@@ -222,13 +276,14 @@ async fn without_a_spare_repair_backs_off_and_fences_nobody_until_one_arrives() 
     rig.cluster.kill(0).await;
     let config = AutorecoveryConfig { longest_backoff: HOUR, ..impatient() };
     let daemon = rig.daemon(config).await;
+    let start = tokio::time::Instant::now();
     let stats = || daemon.monitor().stats();
     eventually("both are blocked", async || stats().progress.ledgers_blocked == 2).await;
     assert!(stats().progress.blockers.iter().all(|(_, why)| why.contains("none is spare")));
-    for entry in 0..50 {
-        append(&writer, entry..entry + 1).await;
-    }
-    assert!(stats().failed_attempts < 16, "{:?}", stats());
+    // A ledger's third attempt follows its second by two seconds at least, however slow the machine.
+    eventually("each has failed thrice", async || stats().failed_attempts >= 6).await;
+    assert!(start.elapsed() >= Duration::from_secs(2));
+    append(&writer, 0..50).await;
     let open = writer.close().await.unwrap().id;
 
     rig.cluster.restart(3).await.unwrap();

@@ -81,11 +81,15 @@ async fn a_java_bookie_is_told_to_turn_read_only_and_told_again_after_a_restart(
     let job = java.drain().start(&rig.client);
     soon(java.serve(true, "200 OK")).await;
     eventually("it is under way", async || job.progress().ledgers_blocked == 1).await;
+    assert_eq!(job.progress().blockers[0].1, "another worker, \"java\", holds its lock");
     java.register(false).await;
     lock.release().await;
     soon(java.serve(true, "200 OK")).await;
     assert_eq!(finish(job).await.moves.len(), 1);
 
+    let refused =
+        async { tokio::join!(cancel_drain(&rig.client, &java.id), java.serve(false, "400 No")) };
+    assert!(matches!(soon(refused).await.0, Err(Error::StillReadOnly { .. })));
     let cancel =
         async { tokio::join!(cancel_drain(&rig.client, &java.id), java.serve(false, "200 OK")) };
     assert_eq!(soon(cancel).await.0, Ok(()));

@@ -3,7 +3,7 @@ use std::time::Duration;
 use bursar_client::CreateLedger;
 use bursar_metadata::Check;
 use bursar_metadata::backend::NewKey;
-use bursar_repair::{AutorecoveryConfig, Error, Obstacle, Rebalance};
+use bursar_repair::{AutorecoveryConfig, Drain, Error, Obstacle, Rebalance};
 
 use crate::drain::drain;
 use crate::rig::*;
@@ -63,15 +63,17 @@ async fn a_drain_keeps_each_write_set_on_as_many_racks() {
 }
 
 #[tokio::test]
-async fn a_drain_does_not_gather_a_ledger_in_one_rack() {
-    let rig = Rig::in_racks("abb").await;
-    let writer = rig.create(&[0, 1]).await.unwrap();
+async fn a_drain_takes_a_ledger_from_three_racks_to_two_only_if_allowed() {
+    let rig = Rig::in_racks("abcb").await;
+    let writer = rig.create(&[0, 1, 2]).await.unwrap();
     let refusal = drain(&rig, &[0]).start(&rig.client).finished().await;
     assert!(matches!(refusal, Err(Error::WriterStranded { .. })), "{refusal:?}");
     let ledger = writer.close().await.unwrap().id;
     let blocker = finish(drain(&rig, &[0]).start(&rig.client)).await.blocked.remove(0);
     assert!(blocker.to_string().contains("narrow the spread"), "{blocker}");
-    assert_eq!(rig.ensembles(ledger).await, [[0, 1]]);
+    assert_eq!(rig.ensembles(ledger).await, [[0, 1, 2]]);
+    finish(Drain { allow_worse_placement: true, ..drain(&rig, &[0]) }.start(&rig.client)).await;
+    assert_eq!(rig.ensembles(ledger).await, [[3, 1, 2]]);
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 use std::num::NonZeroU64;
 
 use bursar_client::LedgerId;
-use bursar_repair::{Blocker, Recover, ledgers_on};
+use bursar_repair::{Blocker, Error, Recover, ledgers_on};
 
 use crate::rig::*;
 
@@ -24,6 +24,9 @@ async fn a_recovery_does_as_much_as_its_options_allow() {
         let ledgers = ledgers_on(&rig.client, &rig.named(&[0])).await.unwrap();
         ledgers.iter().map(|ledger| ledger.id).collect::<Vec<_>>()
     };
+
+    let typo = Recover { bookies: vec!["typo".parse().unwrap()], ..Recover::default() };
+    assert!(matches!(typo.start(&rig.client).finished().await, Err(Error::UnknownBookie(_))));
 
     let plan = run(Recover { dry_run: true, ..recover.clone() }).await;
     assert_eq!((plan.moves.len(), plan.fenced), (4, vec![open]));
