@@ -23,7 +23,7 @@ async fn only_an_allowed_user_with_the_right_password_is_served() {
     cluster.exercise(cluster.with_tls(None).auth(login("App"))).await;
     let ledgers = cluster.exercise(Client::builder().auth(login("App"))).await;
     for (client, cause) in [
-        (Client::builder(), "no credentials"),
+        (Client::builder(), "requires authentication"),
         (Client::builder().auth(login("Mistaken")), "wrong user name or password"),
         (cluster.with_tls(None).auth(login("Guest")), "saslJaasClientAllowedIds"),
     ] {
