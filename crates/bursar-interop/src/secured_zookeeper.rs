@@ -41,7 +41,7 @@ impl SecuredZooKeeper {
         static SHARED: LazyLock<SecuredZooKeeper> = LazyLock::new(|| {
             SecuredZooKeeper::start(
                 &digest_section("Server", "user_cluster=\"pässword\""),
-                "enforce.auth.enabled=true\nenforce.auth.schemes=sasl,digest\nfips-mode=false\n",
+                "enforce.auth.enabled=true\nenforce.auth.schemes=sasl,digest\n",
                 Vec::new(),
             )
         });
