@@ -63,8 +63,9 @@ async fn meet_both_ways(site: &Site, admitted: &[&str], refused: &[Refusal]) {
     use_our_client(|refusal| refusal.2).await;
 }
 
-/// Now and then, Java's client loses a race with itself and asks the KDC for a ticket to its own
-/// host. So each first contact is repeated, and the bookie's log tells whose fault a failure was.
+/// Now and then, Java's client starts SASL before it has noted its connection. It then asks the KDC
+/// for a ticket to its own host, or sends START_TLS in the middle of the exchange. So each first
+/// contact is repeated, as long as the bookie's log blames no credentials.
 fn use_java_client(
     site: &Site,
     log: &Log,
@@ -81,7 +82,9 @@ fn use_java_client(
     };
     let mentions = |cause: &str| log.text().matches(cause).count();
     let failed_logins = || {
-        let is_failed_login = |line: &&str| line.contains("refused") && !line.contains(NO_LOGIN);
+        let is_failed_login = |line: &&str| {
+            line.contains("refused") && !line.contains(NO_LOGIN) && !line.contains("in the middle")
+        };
         log.text().lines().filter(is_failed_login).count()
     };
     for java in admitted.iter().flat_map(on_both_wires) {

@@ -43,7 +43,7 @@ fn follow(headings: &[&str], uri: &str, home: &Path) {
     let (_, round_trip) =
         blocks("Kerberos\n").into_iter().find(|(_, code)| code.contains("bursar write")).unwrap();
     assert_eq!(Tool::shell(home, &round_trip).output(), "hello\n");
-    let without_login = "BK_clientAuthProviderFactoryClass= bursar read --conf client.conf 0";
+    let without_login = "grep -v clientAuth client.conf >bare.conf; bursar read --conf bare.conf 0";
     let refusal = Tool::shell(home, without_login).exit().output;
     assert!(refusal.contains("requires authentication"), "{refusal}");
 }
