@@ -128,8 +128,9 @@ impl Admin {
     }
 
     /// Deletes a bookie's cookie, and says whether it had one. A bookie without one starts only on
-    /// empty directories, as a new one, so see first that no ledger names it.
+    /// empty directories, where Java's denies its old entries, so see first that no ledger names it.
     pub async fn delete_cookie(&self, bookie: &BookieId) -> Result<bool> {
+        self.metadata.set_draining(bookie, false).await?;
         let Some(cookie) = self.metadata.cookie(bookie).await? else { return Ok(false) };
         Ok(self.metadata.delete_cookie(bookie, cookie.version).await?)
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bursar_client::Error::NoSuchLedger;
 use bursar_client::{Entry, Reader};
-use bursar_metadata::{BookieId, LedgerMetadata, LedgerState, Versioned};
+use bursar_metadata::{BookieId, Cookie, LedgerMetadata, LedgerState, Versioned};
 use bursar_protocol::{EntryId, LedgerId};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -118,6 +118,9 @@ impl Admin {
             return Err(Error::Refused(format!("both ids are {old}; give two different ones")));
         }
         self.check_stopped(old).await?;
+        if self.first_ledger_on(old).await?.is_some() {
+            self.check_heir(old, new).await?;
+        }
         let mut ledgers = self.ledgers(Some(old.clone())).take(limit.unwrap_or(usize::MAX)).boxed();
         if let Some(rate) = per_second {
             let mut ticks =
@@ -132,6 +135,24 @@ impl Admin {
             async move { admin.rename_in(ledger.id, &old, &new).await.map(|()| ledger.id) }
         };
         Ok(ledgers.map_ok(rename).try_buffered(AT_ONCE).boxed())
+    }
+
+    /// A Bursar store is stamped with its id, so the cookies show whether it has changed hands.
+    async fn check_heir(&self, old: &BookieId, new: &BookieId) -> Result<()> {
+        let Some(heir) = self.metadata.cookie(new).await?.map(|stored| stored.value) else {
+            return Err(Error::Refused(format!(
+                "bookie {new} has no cookie; check the id, or run `updatecookie -b` first"
+            )));
+        };
+        let former = self.metadata.cookie(old).await?.map(|stored| stored.value);
+        let is_bursars = heir.is_bursars() || former.as_ref().is_some_and(Cookie::is_bursars);
+        if is_bursars && former.is_none_or(|former| former.index_dirs != heir.index_dirs) {
+            return Err(Error::Refused(format!(
+                "bookie {new} does not hold the data of {old}; copy it with `recover`, or rename a \
+                 Bursar bookie with `updatecookie -b`"
+            )));
+        }
+        Ok(())
     }
 
     async fn rename_in(&self, id: LedgerId, old: &BookieId, new: &BookieId) -> Result<()> {

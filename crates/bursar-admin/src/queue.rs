@@ -15,6 +15,9 @@ use crate::{Admin, Result};
 /// How far BookKeeper's shell backdates a check, which is longer than any usual interval.
 const LONG_AGO: Duration = Duration::from_hours(21 * 24);
 
+/// As many records as one request reads.
+const SHORT: usize = 1000;
+
 /// Which queued ledgers to list.
 #[derive(Clone, Debug, Default)]
 pub struct QueueFilter {
@@ -56,6 +59,14 @@ impl Admin {
         };
         let queue = self.metadata.underreplicated_ledgers();
         Ok(queue.try_filter(is_wanted).map_ok(describe).err_into().boxed())
+    }
+
+    /// A long queue is counted by its directories, at one request for thousands of ledgers. A crash
+    /// may leave a few of those empty, so a short one is counted by its records.
+    pub(crate) async fn queue_length(&self) -> bursar_metadata::Result<u64> {
+        let first: Vec<_> = self.metadata.list_underreplicated().take(SHORT).try_collect().await?;
+        let all = if first.len() < SHORT { first } else { self.metadata.watch_queue().await?.0 };
+        Ok(all.len() as u64)
     }
 
     /// Makes one of the auditor's periodic checks due: at once for ours, and for Java's when it next

@@ -24,7 +24,6 @@ impl Admin {
                 "ledger {ledger} still names bookie {bookie}, so its cookie stays; decommission it"
             )));
         }
-        self.metadata.set_draining(bookie, false).await?;
         self.delete_cookie(bookie).await
     }
 }

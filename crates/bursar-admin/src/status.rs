@@ -1,7 +1,5 @@
 //! The cluster at a glance.
 
-use std::future::ready;
-
 use bursar_metadata::RepairProgress;
 use bursar_protocol::LedgerId;
 use futures::TryStreamExt;
@@ -120,7 +118,7 @@ impl Admin {
         let metadata = &self.metadata;
         let repair = async {
             Ok(futures::try_join!(
-                metadata.list_underreplicated().try_fold(0, |count, _| ready(Ok(count + 1))),
+                self.queue_length(),
                 metadata.autorecovery_enabled(),
                 metadata.auditor(),
                 metadata.repair_rate(),

@@ -100,7 +100,7 @@ pub async fn follow(start: impl FnOnce() -> Job, ids: IdFormat) -> Result<Report
 
 /// Prints a plan, or what was done. Fails if any ledger blocked the job.
 pub fn conclude(report: &Report, dry_run: bool, ids: IdFormat, out: &mut Printer) -> Result<()> {
-    let printed = print(report, dry_run, ids, out);
+    print(report, dry_run, ids, out)?;
     if let Some(first) = report.blocked.first() {
         let (count, ledger) = (report.blocked.len(), ids.show(first.ledger));
         let others =
@@ -110,7 +110,7 @@ pub fn conclude(report: &Report, dry_run: bool, ids: IdFormat, out: &mut Printer
             first.obstacle
         );
     }
-    Ok(printed?)
+    Ok(())
 }
 
 fn print(report: &Report, dry_run: bool, ids: IdFormat, out: &mut Printer) -> io::Result<()> {

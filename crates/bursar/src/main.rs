@@ -92,6 +92,11 @@ fn main() -> ExitCode {
     let is_shell = words.get(1).is_some_and(|word| word == "shell");
     if is_shell {
         shell::respell(&mut words[2..]);
+    } else if let [_, command, flag, ..] = &mut words[..]
+        && (command == "bookie" || command == "autorecovery")
+        && flag == "-conf"
+    {
+        *flag = "--conf".into();
     }
     let fail = |code| if is_shell { ExitCode::from(exit::SHELL_FAILURE) } else { code };
     let command = match Command::try_parse_from(words) {

@@ -3,7 +3,7 @@
 use std::env;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use bursar_admin::Admin;
 use bursar_local::Saved;
 use bursar_runtime::Env;
@@ -19,12 +19,13 @@ pub const COMMON: &str = "Common options";
 #[derive(clap::Args)]
 pub struct SiteArgs {
     /// BookKeeper's bk_server.conf or Pulsar's bookkeeper.conf; BK_<key> variables override it
-    #[arg(long, value_name = "FILE", env = "BOOKIE_CONF", global = true, help_heading = COMMON)]
-    pub conf: Option<PathBuf>,
+    /// [default: BOOKIE_CONF]
+    #[arg(long, value_name = "FILE", global = true, help_heading = COMMON)]
+    conf: Option<PathBuf>,
     /// The cluster's metadata [default: the settings', else BURSAR_METADATA, else that of the
     /// standalone in this directory]
     #[arg(long, value_name = "URI", global = true, help_heading = COMMON)]
-    pub metadata: Option<String>,
+    metadata: Option<String>,
     /// Print JSON, an object a line
     #[arg(long, global = true, help_heading = COMMON)]
     pub json: bool,
@@ -32,21 +33,41 @@ pub struct SiteArgs {
 
 impl SiteArgs {
     pub fn settings(&self) -> Result<ClusterSettings> {
-        let uri = match &self.metadata {
-            Some(uri) => Some(uri.clone()),
-            // A variable that was exported for other commands must not redirect this one.
-            None if self.has_settings() => None,
-            None => Some(
-                env::var("BURSAR_METADATA").or_else(|_| standalone().map(|it| it.metadata_uri))?,
-            ),
-        };
-        ClusterSettings::load(self.conf.as_deref(), uri)
+        let file = self.file();
+        if self.metadata.is_some() || self.conf.is_some() {
+            return ClusterSettings::load(file.as_deref(), self.metadata.clone());
+        }
+        // This is the cluster that `bursar ls` and `bursar show` would have shown.
+        let nearby =
+            env::var("BURSAR_METADATA").or_else(|_| standalone().map(|it| it.metadata_uri));
+        if !self.has_settings() {
+            return ClusterSettings::load(None, Some(nearby?));
+        }
+        let settings = ClusterSettings::load(file.as_deref(), None)?;
+        if nearby.is_ok_and(|uri| uri != settings.metadata_uri) {
+            bail!(
+                "BOOKIE_CONF or BK_ variables name one cluster, and BURSAR_METADATA or the standalone \
+                 here another; choose with --conf or --metadata"
+            );
+        }
+        Ok(settings)
+    }
+
+    pub fn file(&self) -> Option<PathBuf> {
+        self.conf.clone().or_else(|| env::var_os("BOOKIE_CONF").map(Into::into))
     }
 
     /// Whether a file or variables describe a cluster.
     pub fn has_settings(&self) -> bool {
         let is_set = |name| env::var_os(name).is_some();
-        self.conf.is_some() || is_set("BK_metadataServiceUri") || is_set("BK_zkServers")
+        self.file().is_some() || is_set("BK_metadataServiceUri") || is_set("BK_zkServers")
+    }
+
+    pub fn use_standalone(&mut self) -> Result<()> {
+        let is_free = self.conf.is_none() && self.metadata.is_none();
+        ensure!(is_free, "--localbookie names the cluster; leave out --conf and --metadata");
+        self.metadata = Some(standalone()?.metadata_uri);
+        Ok(())
     }
 
     /// Lends `work` a connection and standard output. What it printed before an error is kept.

@@ -8,15 +8,13 @@ use bytesize::ByteSize;
 
 use crate::exit::Unhealthy;
 use crate::jobs::{describe, describe_rate};
-use crate::output::was_read;
 use crate::site::SiteArgs;
 use crate::table::{Cell, Field, Printer};
 
 pub async fn run(site: SiteArgs) -> Result<()> {
     site.run(async |admin, out| {
         let status = admin.status().await?;
-        let printed = if out.json { out.value(&status) } else { show(&status, out) };
-        was_read(printed.map_err(Into::into))?;
+        if out.json { out.value(&status) } else { show(&status, out) }?;
         ensure!(status.healthy, Unhealthy);
         Ok(())
     })

@@ -1,6 +1,6 @@
 //! Results on standard output, as tables or as JSON with an object a line.
 
-use std::io::{self, BufWriter, Stdout, Write};
+use std::io::{self, BufWriter, ErrorKind, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
 use bytesize::ByteSize;
@@ -77,9 +77,33 @@ pub fn harmless(text: &str) -> String {
     })
 }
 
+/// Standard output. A reader that goes away must not keep a command from reaching its verdict.
+struct Output {
+    needs_reader: bool,
+}
+
+impl Output {
+    fn judge<T>(&self, outcome: io::Result<T>, as_if: T) -> io::Result<T> {
+        match outcome {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe && !self.needs_reader => Ok(as_if),
+            outcome => outcome,
+        }
+    }
+}
+
+impl Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.judge(io::stdout().write(bytes), bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.judge(io::stdout().flush(), ())
+    }
+}
+
 pub struct Printer {
     pub json: bool,
-    output: BufWriter<Stdout>,
+    output: BufWriter<Output>,
     /// Empty between tables.
     widths: Vec<usize>,
     /// The heading and the first rows, until they have been printed.
@@ -89,8 +113,13 @@ pub struct Printer {
 
 impl Printer {
     pub fn new(json: bool) -> Self {
-        let output = BufWriter::new(io::stdout());
+        let output = BufWriter::new(Output { needs_reader: false });
         Self { json, output, widths: Vec::new(), held: Vec::new(), held_bytes: 0 }
+    }
+
+    /// For a listing, which is of no use once its reader has gone: printing then fails.
+    pub fn stop_when_unread(&mut self) {
+        self.output.get_mut().needs_reader = true;
     }
 
     /// Adds to the table under way, or starts one. All rows of a table have the same fields.

@@ -15,11 +15,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bursar_metadata::{BookieId, Cookie, Metadata};
+use bursar_metadata::{BookieId, Cookie, LedgerMetadata, Metadata};
 use bursar_protocol::LedgerId;
 use bursar_runtime::Env;
 use bursar_store::disk::Disk;
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 
 use self::directories::{Directory, JOURNAL, LEDGERS, as_members, write_stamps};
 use self::stamp::Stamp;
@@ -47,21 +47,6 @@ fn parse_tag(cookie: &Cookie) -> Option<(&str, u64)> {
     tag.split_once('-').and_then(|(store, losses)| Some((store, losses.parse().ok()?)))
 }
 
-async fn untagged_cookie(
-    id: &BookieId,
-    config: &BookieConfig,
-    metadata: &Metadata,
-) -> bursar_metadata::Result<Cookie> {
-    let paths = |dirs: &[PathBuf]| dirs.iter().map(|dir| dir.display().to_string()).collect();
-    Ok(Cookie {
-        bookie: id.clone(),
-        journal_dirs: paths(&config.journal_dirs),
-        ledger_dirs: paths(&config.ledger_dirs),
-        instance_id: metadata.instance_id().await?,
-        index_dirs: None,
-    })
-}
-
 pub(crate) async fn settle(
     found: Vec<Directory>,
     id: &BookieId,
@@ -70,7 +55,14 @@ pub(crate) async fn settle(
     env: &Env,
     disk: &Arc<dyn Disk>,
 ) -> Result<Identity, StartError> {
-    let mut cookie = untagged_cookie(id, config, metadata).await?;
+    let paths = |dirs: &[PathBuf]| dirs.iter().map(|dir| dir.display().to_string()).collect();
+    let mut cookie = Cookie {
+        bookie: id.clone(),
+        journal_dirs: paths(&config.journal_dirs),
+        ledger_dirs: paths(&config.ledger_dirs),
+        instance_id: metadata.instance_id().await?,
+        index_dirs: None,
+    };
     let layout = metadata.layout().await?;
     let stored = metadata.cookie(id).await?;
     let known = stored.as_ref().map(|stored| &stored.value);
@@ -87,12 +79,14 @@ pub(crate) async fn settle(
             floor: metadata.newest_ledger_id().await?,
             directory: String::new(),
             members: BTreeSet::new(),
+            renaming: None,
         },
     };
     check_stamps(&found, &cookie, layout, &model.store).map_err(StartError::Identity)?;
     check_cookie(&found, &cookie, &model.store, known).map_err(StartError::Identity)?;
     let known_losses = known_tag.map(|(_, losses)| losses);
-    let has_lost = has_lost(&found, known_losses).map_err(StartError::Identity)?;
+    let has_lost = has_lost(&found, known_losses).map_err(StartError::Identity)?
+        || known.is_none() && is_named_by_a_ledger(id, metadata).await?;
     if has_lost {
         await_unregistered(id, metadata).await?;
     }
@@ -114,6 +108,14 @@ pub(crate) async fn settle(
     Ok(Identity { cookie, directories, floor: model.floor, losses })
 }
 
+/// Then the id has had an earlier life, whose cookie was deleted too soon.
+async fn is_named_by_a_ledger(id: &BookieId, metadata: &Metadata) -> bursar_metadata::Result<bool> {
+    let may_name = |(_, ledger): (_, bursar_metadata::Result<LedgerMetadata>)| {
+        std::future::ready(ledger.map_or(true, |ledger| ledger.names(id)))
+    };
+    metadata.scan_ledgers().try_any(may_name).await
+}
+
 fn stamps(all: &[Directory]) -> impl Iterator<Item = (&Directory, &Stamp)> {
     all.iter().filter_map(|directory| Some((directory, directory.stamp.as_ref()?)))
 }
@@ -127,10 +129,14 @@ fn check_stamps(all: &[Directory], ours: &Cookie, layout: &str, store: &str) -> 
     let (id, cluster) = (ours.bookie.as_str(), ours.instance_id.as_deref().unwrap_or_default());
     let mut seen = BTreeSet::new();
     for (directory, stamp) in stamps(all) {
-        let problem = if stamp.bookie != id {
+        let problem = if let Some(new) = &stamp.renaming {
+            // Under either id, it would drop the ledgers that have the other.
+            format!("is half renamed to {new}; run `bursar shell updatecookie -b` again")
+        } else if stamp.bookie != id {
             let owner = &stamp.bookie;
             format!(
-                "belongs to bookie {owner}, not {id}; set bookieId={owner}, or use other directories"
+                "belongs to bookie {owner}, not {id}; set bookieId={owner}, use other directories, \
+                 or rename it with `bursar shell updatecookie -b`"
             )
         } else if stamp.cluster != cluster {
             let owner = &stamp.cluster;

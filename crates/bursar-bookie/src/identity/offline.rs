@@ -1,15 +1,16 @@
 //! Changes to the identity of a bookie that is not running. Each holds the directories' locks, and
 //! is safe to repeat after a crash.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use bursar_metadata::{BookieId, Metadata};
+use bursar_metadata::{BookieId, Cookie, Metadata};
 use bursar_store::{At, DiskError};
 
-use super::directories::{self, CATALOG, JOURNAL, LEDGERS, STAMP_FILE, write_stamps};
+use super::directories::{self, CATALOG, Directory, JOURNAL, LEDGERS, STAMP_FILE, write_stamps};
 use super::stamp::Stamp;
-use super::{has_lost, joined, parse_tag, settle, stamps, tag, untagged_cookie};
+use super::{has_lost, parse_tag, settle, stamps};
 use crate::control::current;
 use crate::{Control, ControlError, StartError};
 
@@ -78,22 +79,12 @@ impl Control {
         Ok(wipe(&roots).map_err(ControlError::from)?)
     }
 
-    /// Stores a cookie with which the bookie starts on its empty directories as one that has lost
-    /// its data, and so never denies an entry that it once had.
-    pub async fn record_loss(
-        &self,
-        id: &BookieId,
-        metadata: &Metadata,
-    ) -> Result<(), ControlError> {
-        let stored = metadata.cookie(id).await?;
-        let mut cookie = untagged_cookie(id, &self.config, metadata).await?;
-        // If the data is elsewhere after all, it still starts.
-        cookie.index_dirs = match stored.as_ref().and_then(|stored| parse_tag(&stored.value)) {
-            Some((store, losses)) => tag(store, losses),
-            None => tag(&format!("{:016x}", self.env.random()), 0),
-        };
-        metadata.put_cookie(&cookie, stored.map(|stored| stored.version)).await?;
-        Ok(())
+    /// The bookie id and the cluster's instance id in each directory that Bursar has stamped, without
+    /// repeats. Blocks.
+    pub fn owners(&self) -> Result<BTreeSet<(String, String)>, ControlError> {
+        let stamps =
+            self.occupied()?.into_iter().flat_map(|root| Stamp::decode(&stamp_text(&root)));
+        Ok(stamps.map(|stamp| (stamp.bookie, stamp.cluster)).collect())
     }
 
     /// Has new, empty directories join now instead of at the next start, and returns them. Unlike a
@@ -120,8 +111,9 @@ impl Control {
     }
 
     /// Gives the bookie's directories and cookie to the id `new`, and returns the id that they had,
-    /// unless that was `new`. Between the two, `rename_in_ledgers` is given the old id: a bookie
-    /// drops its copies of ledgers that do not name it.
+    /// unless that was `new`. Midway, `rename_in_ledgers` is given the old id. A bookie drops its
+    /// copies of ledgers that do not name it, so it cannot start until this has finished, in either
+    /// direction.
     pub async fn rename<E: From<ControlError>>(
         &self,
         new: &BookieId,
@@ -130,29 +122,38 @@ impl Control {
     ) -> Result<Option<BookieId>, E> {
         self.check_has_run()?;
         let claim = directories::claim(self.config.clone(), self.disk.clone());
-        let (_, found, _locks) = self.env.run_blocking(claim).await.map_err(ControlError::from)?;
-        let Some((_, stamp)) = joined(&found).find(|(_, stamp)| stamp.bookie != new.as_str())
-        else {
-            return Ok(None);
+        let (_, mut found, _locks) =
+            self.env.run_blocking(claim).await.map_err(ControlError::from)?;
+        found.retain(|directory| directory.stamp.is_some());
+        let Some((old, store)) = former_id(&found, new)? else { return Ok(None) };
+        let missing = missing_cookie(&store, &old, new, metadata).await?;
+        let mark = |stamp: &mut Stamp| {
+            stamp.renaming.get_or_insert(new.to_string());
         };
-        if let Some((other, _)) = stamps(&found).find(|(_, other)| other.store != stamp.store) {
-            let problem = format!("{} is another bookie's; check the mounts", other.root.display());
-            return Err(ControlError::Refused(problem).into());
+        let marked = self.restamp(found, mark).await?;
+        if let Some(cookie) = missing {
+            metadata.put_cookie(&cookie, None).await.map_err(ControlError::from)?;
         }
-        let old = stamp.bookie.parse().map_err(ControlError::from)?;
-        let version = copy_cookie(stamp, &old, new, metadata).await?;
         rename_in_ledgers(&old).await?;
 
-        let mut renamed = found.clone();
-        for stamp in renamed.iter_mut().flat_map(|directory| &mut directory.stamp) {
-            stamp.bookie = new.to_string();
+        let stored = metadata.cookie(&old).await.map_err(ControlError::from)?;
+        if let Some(stored) = stored.filter(|stored| is_of(&store, &stored.value)) {
+            metadata.delete_cookie(&old, stored.version).await.map_err(ControlError::from)?;
         }
-        let [found, renamed] = [found, renamed]
-            .map(|all| all.into_iter().filter(|directory| directory.stamp.is_some()).collect());
-        let write = write_stamps(self.disk.clone(), found, renamed);
-        self.env.run_blocking(write).await.map_err(ControlError::from)?;
-        metadata.delete_cookie(&old, version).await.map_err(ControlError::from)?;
+        self.restamp(marked, |stamp| (stamp.bookie, stamp.renaming) = (new.to_string(), None))
+            .await?;
         Ok(Some(old))
+    }
+
+    async fn restamp(
+        &self,
+        before: Vec<Directory>,
+        edit: impl Fn(&mut Stamp),
+    ) -> Result<Vec<Directory>, ControlError> {
+        let mut after = before.clone();
+        after.iter_mut().flat_map(|directory| &mut directory.stamp).for_each(edit);
+        self.env.run_blocking(write_stamps(self.disk.clone(), before, after.clone())).await?;
+        Ok(after)
     }
 
     /// Fails unless a bookie has run on the directories. Blocks.
@@ -167,28 +168,49 @@ impl Control {
     }
 }
 
-/// Returns the version of the old cookie.
-async fn copy_cookie(
-    stamp: &Stamp,
+/// The id other than `new` that the stamps have, if any, with their store's id.
+fn former_id(
+    all: &[Directory],
+    new: &BookieId,
+) -> Result<Option<(BookieId, String)>, ControlError> {
+    let mut found = BTreeSet::new();
+    for (_, stamp) in stamps(all) {
+        found.extend(stamp.renaming.iter().chain([&stamp.bookie]).map(|id| (id, &stamp.store)));
+    }
+    let stores = BTreeSet::from_iter(found.iter().map(|(_, store)| *store)).len();
+    found.retain(|(id, _)| *id != new.as_str());
+    if stores > 1 || found.len() > 1 {
+        let ids = Vec::from_iter(found.iter().map(|(id, _)| id.as_str())).join(" and ");
+        let problem = format!("the directories are those of {ids}; check the mounts and the id");
+        return Err(ControlError::Refused(problem));
+    }
+    found.pop_first().map(|(id, store)| Ok((id.parse()?, store.clone()))).transpose()
+}
+
+fn is_of(store: &str, cookie: &Cookie) -> bool {
+    parse_tag(cookie).is_some_and(|(tagged, _)| tagged == store)
+}
+
+/// The cookie to store for `new`, unless it has the store's already.
+async fn missing_cookie(
+    store: &str,
     old: &BookieId,
     new: &BookieId,
     metadata: &Metadata,
-) -> Result<bursar_metadata::Version, ControlError> {
-    let is_ours = |cookie: &_| parse_tag(cookie).is_some_and(|(store, _)| store == stamp.store);
-    let Some(mut stored) = metadata.cookie(old).await?.filter(|stored| is_ours(&stored.value))
-    else {
-        let problem = format!("the cluster has no cookie for these directories of bookie {old}");
-        return Err(ControlError::Refused(format!("{problem}; check the metadata URI")));
-    };
-    stored.value.bookie = new.clone();
-    match metadata.cookie(new).await? {
-        None => drop(metadata.put_cookie(&stored.value, None).await?),
-        Some(taken) if is_ours(&taken.value) => {}
-        Some(_) => {
-            return Err(ControlError::Refused(format!("another bookie has the id {new} already")));
+) -> Result<Option<Cookie>, ControlError> {
+    let problem = match (metadata.cookie(new).await?, metadata.cookie(old).await?) {
+        (Some(taken), _) if is_of(store, &taken.value) => return Ok(None),
+        (Some(_), _) => format!("another bookie has the id {new} already"),
+        (None, Some(stored)) if is_of(store, &stored.value) => {
+            return Ok(Some(Cookie { bookie: new.clone(), ..stored.value }));
         }
-    }
-    Ok(stored.version)
+        (None, _) => format!("the cluster has no cookie for this data of {old}; check the URI"),
+    };
+    Err(ControlError::Refused(problem))
+}
+
+fn stamp_text(root: &Path) -> String {
+    fs::read_to_string(current(root).join(STAMP_FILE)).unwrap_or_default()
 }
 
 fn names_in(root: &Path) -> Result<Vec<String>, DiskError> {
@@ -206,7 +228,7 @@ fn check_is_ours(root: &Path) -> Result<(), ControlError> {
         [JOURNAL, LEDGERS, CATALOG].contains(&name.as_str())
             || OUR_FILES.iter().any(|start| name.starts_with(start))
     };
-    let stamp = fs::read_to_string(current(root).join(STAMP_FILE)).unwrap_or_default();
+    let stamp = stamp_text(root);
     if Stamp::decode(&stamp).is_ok()
         || !Stamp::is_bookkeepers(&stamp) && names_in(root)?.iter().all(is_our_name)
     {

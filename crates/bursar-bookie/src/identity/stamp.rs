@@ -29,6 +29,8 @@ pub(super) struct Stamp {
     pub directory: String,
     /// Every `<role>-<directory>` that may hold data. Empty until the cookie has been stored.
     pub members: BTreeSet<String>,
+    /// The id that some ledgers may have for this bookie already, until a rename has finished.
+    pub renaming: Option<String>,
 }
 
 impl Stamp {
@@ -58,6 +60,7 @@ impl Stamp {
                 floor: fields.get("floor"),
                 directory: fields.get("directory")?,
                 members: fields.list("members")?,
+                renaming: fields.get("renaming"),
             })
         };
         stamp().ok_or(DAMAGED)
@@ -75,6 +78,10 @@ impl Stamp {
             ("directory", &self.directory),
             ("members", &small_file::list(&self.members)),
         ];
-        small_file::encode("Bursar data directory", &fields)
+        let renaming = self.renaming.as_ref().map(|id| ("renaming", id as &dyn Display));
+        small_file::encode(
+            "Bursar data directory",
+            &Vec::from_iter(fields.into_iter().chain(renaming)),
+        )
     }
 }

@@ -26,6 +26,15 @@ fn holds_ledgers(name: &str) -> bool {
     matches!(name, "idgen" | "idgen-long") || digits.bytes().all(|byte| byte.is_ascii_digit())
 }
 
+impl LedgerMetadata {
+    /// Reads what [`Self::encode`] or BookKeeper's shell has dumped.
+    pub fn from_dump(id: LedgerId, dump: &[u8]) -> Result<Self> {
+        let node =
+            Node { value: dump.to_vec(), version: Version(0), owner: None, created_millis: 0 };
+        Self::decode(id, &node)
+    }
+}
+
 impl Metadata {
     /// Deletes every ledger and cookie, and gives the cluster a new instance id, which it returns.
     /// Refuses while a bookie is registered. The session is of no use afterwards.
@@ -67,9 +76,7 @@ impl Metadata {
     /// Stores what [`LedgerMetadata::encode`] or BookKeeper's shell has dumped. Unless told to
     /// `replace` a ledger that exists, it fails with [`Error::Exists`].
     pub async fn restore_ledger(&self, id: LedgerId, dump: &[u8], replace: bool) -> Result<()> {
-        let node =
-            Node { value: dump.to_vec(), version: Version(0), owner: None, created_millis: 0 };
-        LedgerMetadata::decode(id, &node)?.encode()?;
+        LedgerMetadata::from_dump(id, dump)?.encode()?;
         let key = self.cluster().await?.layout.ledger_key(id)?;
         match self.get_up_to_date(&key).await? {
             Some(old) if replace => self.put_settled(&key, dump, old.version).await,

@@ -7,9 +7,8 @@ use bursar_admin::Admin;
 use bursar_metadata::{BookieId, Cookie, Versioned};
 use serde_json::json;
 
-use super::Shell;
 use super::ledgers::{load, save};
-use crate::confirm::confirm;
+use super::{Shell, confirm_in};
 use crate::table::Cell;
 
 #[derive(clap::Subcommand)]
@@ -105,9 +104,9 @@ impl Command {
             }
             Self::Delete { bookie, force } => {
                 let admin = shell.admin().await?;
-                let old = stored(&admin, &bookie).await?;
+                stored(&admin, &bookie).await?;
                 confirm_if_in_use(&admin, &bookie, force).await?;
-                admin.metadata().delete_cookie(&bookie, old.version).await?;
+                admin.delete_cookie(&bookie).await?;
                 (bookie, "deleted")
             }
             Self::Generate(recipe) => (generate(shell, recipe).await?, "generated"),
@@ -142,8 +141,8 @@ async fn confirm_if_in_use(admin: &Admin, bookie: &BookieId, force: bool) -> Res
     } else {
         return Ok(());
     };
-    let harm = "without its cookie it may not start, or may deny entries that it had";
-    confirm(false, &format!("bookie {bookie} {state}, and {harm}"))
+    let harm = "without its cookie it cannot start on its data";
+    confirm_in(admin, false, &format!("bookie {bookie} {state}, and {harm}"))
 }
 
 async fn generate(shell: &mut Shell, recipe: Recipe) -> Result<BookieId> {

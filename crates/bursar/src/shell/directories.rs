@@ -8,8 +8,7 @@ use serde_json::json;
 
 use super::cluster::Consent;
 use super::renaming::{Form, rename_local};
-use super::{Local, Shell};
-use crate::confirm::confirm;
+use super::{Local, Shell, confirm_in};
 use crate::table::Cell;
 
 #[derive(clap::Subcommand)]
@@ -21,7 +20,7 @@ pub enum Command {
     BookieFormat {
         #[command(flatten)]
         consent: Consent,
-        /// Delete its cookie too, unless ledgers still name it
+        /// Delete its cookie too
         #[arg(short, long = "deleteCookie")]
         delete_cookie: bool,
     },
@@ -66,7 +65,8 @@ impl Command {
                 }
                 let admin = shell.admin().await?;
                 admin.check_stopped(&local.id).await?;
-                confirm(
+                confirm_in(
+                    &admin,
                     force.is_some(),
                     &format!("this deletes the cookie of bookie {}", local.id),
                 )?;
@@ -85,8 +85,10 @@ impl Command {
     }
 }
 
+/// In full, since settings often have relative ones.
 fn join(paths: &[PathBuf]) -> String {
-    Vec::from_iter(paths.iter().map(|path| path.to_string_lossy())).join(", ")
+    let full = paths.iter().map(|path| std::path::absolute(path).unwrap_or_else(|_| path.clone()));
+    Vec::from_iter(full.map(|path| path.display().to_string())).join(", ")
 }
 
 async fn check_new(shell: &mut Shell, Local { id, control, .. }: Local) -> Result<()> {
@@ -108,41 +110,55 @@ async fn format(
     let admin = if delete_cookie { shell.admin_if_any().await? } else { None };
     if let Some(admin) = &admin {
         admin.check_stopped(&local.id).await?;
+        local.check_id(Some(&admin.metadata().instance_id().await?.unwrap_or_default()))?;
     }
-    let mut wiped = Vec::new();
+    let owners = local.control.owners()?.into_iter();
+    let owners = owners.map(|(bookie, cluster)| format!(" of bookie {bookie} (cluster {cluster})"));
+    let (owners, mut wiped) = (Vec::from_iter(owners).join(" and"), Vec::new());
     let agree = |roots: &[PathBuf]| {
         wiped = roots.to_vec();
-        consent.obtain(&format!("this deletes the bookie's data in {} for good", join(roots)))
+        consent.obtain(&format!("this deletes the data{owners} in {} for good", join(roots)))
     };
     local.control.format(agree).await?;
-    if let Some(admin) = &admin
-        && wiped.is_empty()
-        && admin.metadata().cookie(&local.id).await?.is_some()
-    {
-        consent.obtain(&format!("this deletes the cookie of bookie {}", local.id))?;
-    }
-    let sentence = format!("The directories of bookie {} are empty.", local.id);
+    let sentence = match &wiped[..] {
+        [] => format!("There is nothing to delete in {}.", join(&roots(&local))),
+        wiped => format!("Deleted the data{owners} in {}.", join(wiped)),
+    };
     shell.out.say(&sentence, json!({ "wiped": wiped }))?;
-    match admin {
-        Some(admin) => release_id(shell, &admin, &local).await,
-        None => Ok(()),
+    let Some(admin) = admin else { return Ok(()) };
+    if wiped.is_empty() && admin.metadata().cookie(&local.id).await?.is_some() {
+        let (id, cluster) = (&local.id, admin.metadata().location());
+        consent.obtain(&format!("this deletes the cookie of bookie {id} at {cluster}"))?;
     }
+    release_id(shell, &admin, &local).await
 }
 
-/// Lets a bookie with empty directories start under its id. Without a cookie it would start as a
-/// new one and deny the entries of ledgers that name it, so it then gets one that tells of its loss.
-async fn release_id(
-    shell: &mut Shell,
-    admin: &Admin,
-    Local { id, control, .. }: &Local,
-) -> Result<()> {
-    let (sentence, deleted) = match admin.first_ledger_on(id).await? {
-        Some(_) => {
-            control.record_loss(id, admin.metadata()).await?;
-            ("Ledgers still name it, so it has a fresh cookie, and will refill itself.", false)
-        }
-        None if admin.delete_cookie(id).await? => ("Its cookie is deleted.", true),
+fn roots(local: &Local) -> Vec<PathBuf> {
+    [&local.config.journal_dirs[..], &local.config.ledger_dirs].concat()
+}
+
+/// Lets a bookie with empty directories start under its id. If they do not even exist, its data may
+/// well be elsewhere, and must not be locked out.
+async fn release_id(shell: &mut Shell, admin: &Admin, local: &Local) -> Result<()> {
+    let (id, roots) = (&local.id, roots(local));
+    let (sentence, deleted) = match admin.metadata().cookie(id).await? {
         None => ("It has no cookie.", false),
+        Some(cookie)
+            if !roots.iter().any(|root| root.exists())
+                && admin.first_ledger_on(id).await?.is_some() =>
+        {
+            ensure!(
+                cookie.value.is_bursars(),
+                "ledgers name bookie {id}, and none of {} exists; check the working directory, or \
+                 use `cookie_delete`",
+                join(&roots)
+            );
+            (
+                "Ledgers still name it, so its cookie stays: it starts with or without its data.",
+                false,
+            )
+        }
+        Some(_) => ("Its cookie is deleted.", admin.delete_cookie(id).await?),
     };
     Ok(shell.out.say(sentence, json!({ "bookie": id.as_str(), "cookie_deleted": deleted }))?)
 }

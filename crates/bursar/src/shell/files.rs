@@ -240,6 +240,7 @@ async fn list_ledgers(shell: &mut Shell, segment: &Path, only_active: bool) -> R
 }
 
 async fn locate(shell: &mut Shell, ledger: LedgerId, meta: bool) -> Result<()> {
+    shell.out.stop_when_unread();
     let mut is_here = false;
     for place in segments(&stored_bookie(shell)?)? {
         let (Some(segment), path) = (open(&place).await?, &place.0) else { continue };

@@ -13,8 +13,7 @@ use bursar_store::At;
 use futures::{StreamExt, TryStreamExt};
 use serde_json::json;
 
-use super::Shell;
-use crate::confirm::confirm;
+use super::{Shell, confirm_in};
 use crate::ledgers::{describe, extent, state_name, to_json};
 use crate::table::{Cell, harmless};
 
@@ -47,8 +46,8 @@ pub enum Command {
         /// Replace the metadata of a ledger that exists
         #[arg(long, requires = "restorefromfile")]
         update: bool,
-        /// Do not ask before replacing it
-        #[arg(short, long, requires = "update")]
+        /// Do not ask before replacing it, or restoring one that is not closed
+        #[arg(short, long, requires = "restorefromfile")]
         force: bool,
     },
     /// List a ledger's entries
@@ -102,10 +101,11 @@ impl Command {
             Self::DeleteLedger { ledgerid, force } => {
                 let (id, admin) = (shell.ids.parse(&ledgerid)?, shell.admin().await?);
                 let shown = shell.ids.show(id);
-                confirm(force, &format!("this deletes ledger {shown} for good"))?;
-                admin.delete_ledger(id).await?;
-                let facts = json!({ "ledger": id, "deleted": true });
-                Ok(shell.out.say(&format!("Deleted ledger {shown}."), facts)?)
+                confirm_in(&admin, force, &format!("this deletes ledger {shown} for good"))?;
+                let deleted = admin.client().delete(id).await?;
+                let sentence = if deleted { "is deleted" } else { "does not exist" };
+                let facts = json!({ "ledger": id, "deleted": deleted });
+                Ok(shell.out.say(&format!("Ledger {shown} {sentence}."), facts)?)
             }
         }
     }
@@ -115,6 +115,7 @@ impl Command {
 /// metadata cannot be read, and fails at the end.
 pub(super) async fn list(shell: &mut Shell, bookies: &[BookieId], meta: bool) -> Result<()> {
     let admin = shell.admin().await?;
+    shell.out.stop_when_unread();
     if bookies.is_empty() && !meta {
         let mut ids = admin.client().list_ledgers().await?;
         while let Some(id) = ids.try_next().await? {
@@ -184,20 +185,34 @@ async fn restore(
     force: bool,
 ) -> Result<()> {
     let (dump, admin, shown) = (load(path)?, shell.admin().await?, shell.ids.show(id));
-    let outcome = match admin.metadata().restore_ledger(id, &dump, false).await {
-        Err(bursar_metadata::Error::Exists) => {
-            ensure!(update, "ledger {shown} exists; add --update to replace its metadata");
-            confirm(
-                force,
-                &format!("bookies drop what ledger {shown} then no longer places on them"),
-            )?;
-            admin.metadata().restore_ledger(id, &dump, true).await
-        }
-        outcome => outcome,
+    let saved = LedgerMetadata::from_dump(id, &dump);
+    let saved =
+        saved.map_err(|error| anyhow!("cannot restore from {}: {error}", path.display()))?;
+    let (present, state) = (admin.metadata().ledger_up_to_date(id).await, standing(&saved));
+    // Metadata that cannot be read is there all the same.
+    let exists = !matches!(present, Ok(None));
+    ensure!(update || !exists, "ledger {shown} exists; add --update to replace its metadata");
+    let before = match present {
+        Ok(Some(ledger)) => standing(&ledger.value),
+        Ok(None) => "deleted".to_owned(),
+        Err(bursar_metadata::Error::Corrupt { .. }) => "unreadable".to_owned(),
+        Err(error) => return Err(error.into()),
     };
-    outcome.map_err(|error| anyhow!("cannot restore from {}: {error}", path.display()))?;
+    let is_closed = extent(saved.state).is_some();
+    let harm = match is_closed {
+        true => "bookies drop what it then no longer places on them",
+        false => "a fenced writer may add again, and a recovery may close it elsewhere",
+    };
+    let consequence = format!("ledger {shown} goes from {before} to {state}, and {harm}");
+    confirm_in(&admin, force || (is_closed && !exists), &consequence)?;
+    admin.metadata().restore_ledger(id, &dump, exists).await?;
     let facts = json!({ "ledger": id, "restored": true });
     Ok(shell.out.say(&format!("Restored ledger {shown}."), facts)?)
+}
+
+fn standing(ledger: &LedgerMetadata) -> String {
+    let entries = extent(ledger.state).map(|(entries, _)| format!(" with {entries} entries"));
+    format!("{}{}", state_name(ledger.state), entries.unwrap_or_default())
 }
 
 /// Reads a ledger's metadata or a cookie.
@@ -225,6 +240,9 @@ async fn read(shell: &mut Shell, args: ReadArgs) -> Result<()> {
         Some(bookie) => admin.read_copies(id, bookie, range).await?,
         None => admin.read_ledger(id, range).await?.map_ok(|it: Entry| (it.id, Some(it))).boxed(),
     };
+    if args.bookie.is_none() {
+        shell.out.stop_when_unread();
+    }
     let (mut first_missing, mut missing) = (None, 0);
     while let Some((entry, found)) = entries.try_next().await? {
         let Some(Entry { payload, .. }) = found else {

@@ -19,6 +19,7 @@ use bursar_metadata::BookieId;
 use bursar_runtime::Env;
 use bursar_store::SystemDisk;
 
+use crate::confirm::confirm;
 use crate::settings::{EntryFormat, IdFormat, Settings, load_formats};
 use crate::site::{self, COMMON, SiteArgs};
 use crate::standalone::DIRECTORY;
@@ -79,9 +80,9 @@ pub fn respell(words: &mut [OsString]) {
 pub async fn run(args: Args) -> Result<()> {
     let Args { mut site, localbookie, ledgeridformat, entryformat, command } = args;
     if localbookie.is_some() {
-        (site.conf, site.metadata) = (None, Some(site::standalone()?.metadata_uri));
+        site.use_standalone()?;
     }
-    let (ids, entries) = load_formats(site.conf.as_deref(), (ledgeridformat, entryformat))?;
+    let (ids, entries) = load_formats(site.file().as_deref(), (ledgeridformat, entryformat))?;
     let out = Printer::new(site.json);
     let mut shell = Shell { site, localbookie, ids, entries, out, admin: None };
     let outcome = match command {
@@ -117,6 +118,27 @@ struct Local {
     control: Control,
 }
 
+impl Local {
+    /// Refuses directories that another id has stamped: the settings have then drifted from the
+    /// bookie that ran here. With a `cluster`, only that one's stamps count.
+    fn check_id(&self, cluster: Option<&str>) -> Result<()> {
+        for (owner, theirs) in self.control.owners()? {
+            if owner != self.id.as_str() && cluster.is_none_or(|cluster| cluster == theirs) {
+                let id = &self.id;
+                bail!(
+                    "the settings make the id {id}, but the data is bookie {owner}'s; check them"
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Asks about a change to a cluster, and says which.
+fn confirm_in(admin: &Admin, forced: bool, consequence: &str) -> Result<()> {
+    confirm(forced, &format!("in the cluster at {}, {consequence}", admin.metadata().location()))
+}
+
 impl Shell {
     /// Connects when first asked, so that commands on local files need no cluster.
     async fn admin(&mut self) -> Result<Admin> {
@@ -142,7 +164,7 @@ impl Shell {
         let (id, config) = match &self.localbookie {
             Some(chosen) => standalone_bookie(chosen.as_ref())?,
             None if self.site.has_settings() => {
-                let settings = Settings::load(self.site.conf.as_deref())?;
+                let settings = Settings::load(self.site.file().as_deref())?;
                 (settings.id().parse()?, settings.bookie)
             }
             None => bail!("name the bookie with --conf FILE, or a standalone's with --localbookie"),

@@ -10,8 +10,7 @@ use bursar_repair::Recover;
 use futures::TryStreamExt;
 use serde_json::json;
 
-use super::{Shell, ledgers};
-use crate::confirm::confirm;
+use super::{Shell, confirm_in, ledgers};
 use crate::jobs::{Rate, conclude, follow};
 use crate::table::Cell;
 
@@ -126,7 +125,9 @@ impl Command {
         match self {
             Self::Recover(args) => recover(shell, args).await?,
             Self::DecommissionBookie { bookieid } => {
-                let bookie = bookieid.map_or_else(|| shell.local().map(|local| local.id), Ok)?;
+                let own =
+                    || shell.local().and_then(|local| local.check_id(None).map(|()| local.id));
+                let bookie = bookieid.map_or_else(own, Ok)?;
                 let plan = Recover { bookies: vec![bookie], ..Recover::default() };
                 carry_out(shell, plan, true).await?;
             }
@@ -198,7 +199,8 @@ async fn recover(shell: &mut Shell, args: RecoverArgs) -> Result<()> {
     };
     let names = Vec::from_iter(plan.bookies.iter().map(BookieId::as_str)).join(", ");
     let fences = if plan.skip_open { "" } else { ", and closes the open ones" };
-    confirm(
+    confirm_in(
+        &shell.admin().await?,
         args.force || args.dryrun,
         &format!("this takes {names} out of their ledgers{fences}"),
     )?;
@@ -213,14 +215,9 @@ async fn carry_out(shell: &mut Shell, plan: Recover, delete_cookies: bool) -> Re
         admin.check_stopped(bookie).await?;
     }
     let report = follow(|| plan.start(admin.client()), shell.ids).await?;
-    let mut forgotten = Vec::new();
-    // Before any printing, which a reader that has gone would cut short.
-    for bookie in leaving.iter().filter(|_| report.blocked.is_empty()) {
-        forgotten.push((bookie, admin.forget_bookie(bookie).await));
-    }
     conclude(&report, dry_run, shell.ids, &mut shell.out)?;
-    for (bookie, outcome) in forgotten {
-        let deleted = outcome?;
+    for bookie in &leaving {
+        let deleted = admin.forget_bookie(bookie).await?;
         let cookie = if deleted { "its cookie is deleted" } else { "it had no cookie" };
         let facts = json!({ "bookie": bookie.as_str(), "cookie_deleted": deleted });
         shell.out.say(&format!("No ledger names bookie {bookie}, and {cookie}."), facts)?;
@@ -236,6 +233,7 @@ async fn list_queue(shell: &mut Shell, args: QueueArgs) -> Result<()> {
         let count: u64 = queue.try_fold(0, |count, _| ready(Ok(count + 1))).await?;
         return Ok(shell.out.say(&count.to_string(), json!({ "count": count }))?);
     }
+    shell.out.stop_when_unread();
     while let Some(Queued { ledger, missing, marked_ms, worker }) = queue.try_next().await? {
         let fields = [("ledger", shell.ids.cell(ledger)), ("marked_ms", Cell::time(marked_ms))];
         let worker = args.printreplicationworkerid.then(|| ("worker", Cell::of(worker)));

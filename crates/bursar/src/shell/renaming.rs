@@ -12,8 +12,7 @@ use futures::TryStreamExt;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{Local, Shell};
-use crate::confirm::confirm;
+use super::{Local, Shell, confirm_in};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -77,7 +76,11 @@ impl Command {
                 (form.other_id(&local)?, local.id, pace)
             }
             Self::Any { old, new, force, pace } => {
-                confirm(force, &format!("this loses the copies on {old}, unless {new} has them"))?;
+                confirm_in(
+                    &shell.admin().await?,
+                    force,
+                    &format!("this loses the copies on {old}, unless {new} has them"),
+                )?;
                 (old, new, pace)
             }
         };

@@ -132,10 +132,10 @@ fn every_acknowledged_entry_survives() {
     let mut random = Rng::with_seed(9);
     let mut noise = vec![0; 2 * MAX_PAYLOAD];
     random.fill(&mut noise);
+    let (mut bookie, mut port) = sandbox.bookie();
     let load = &Load { ledgers: sandbox.ledgers(LEDGERS as usize), noise };
 
     let (mut end, mut acknowledged) = (0, HashSet::default());
-    let (mut bookie, mut port) = sandbox.bookie();
     for kill in 0..kills {
         let (start, kill_after, victim) = (end, random.usize(1..=MAX_ACKS), &bookie);
         let connections = thread::scope(|scope| {

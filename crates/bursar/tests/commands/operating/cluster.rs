@@ -47,6 +47,10 @@ fn a_variable_for_other_commands_does_not_redirect_the_settings() {
     };
     assert_eq!(with("-conf a.conf"), fleet.ok("whatisinstanceid"));
     assert_ne!(with(""), fleet.ok("whatisinstanceid"));
+    let both =
+        fleet.run("BURSAR_METADATA=sqlite:other.db BOOKIE_CONF=a.conf shell deleteledger -f -l 0");
+    both.assert_refused(FAILED, &["choose with --conf or --metadata"]);
+    assert_eq!(fleet.run("BOOKIE_CONF=a.conf shell whatisinstanceid").text(), with("-conf a.conf"));
 }
 
 #[test]

@@ -1,6 +1,8 @@
 use std::fs;
 use std::net::TcpListener;
 
+use bursar_metadata::{LedgerMetadata, Quorum};
+use bursar_protocol::DigestType;
 use serde_json::json;
 
 use super::{FAILED, Fleet, assert_has, failed, succeeded, texts};
@@ -12,7 +14,7 @@ fn bookieformat_spares_a_running_bookie_and_what_is_not_its_data() {
     fleet.file("a/ledgers/notes", "an operator's");
     fleet.shell("bookieformat -n -f").assert_refused(FAILED, &["stop it first"]);
     fleet.kill("a");
-    fleet.shell("initbookie").assert_refused(FAILED, &["there is data in a/journal, a/ledgers"]);
+    fleet.shell("initbookie").assert_refused(FAILED, &["there is data in /", "a/journal, /"]);
     fleet.shell("bookieformat -n").assert_refused(FAILED, &["--force"]);
     fleet.answering("\n", "bookieformat").assert_refused(FAILED, &["nothing was changed"]);
     assert!(!fleet.segments("a/journal").is_empty());
@@ -49,7 +51,7 @@ fn a_formatted_bookie_that_ledgers_name_never_denies_their_entries() {
     let mut fleet = Fleet::of("a");
     let id = fleet.store("1,1,1", &seq(3));
     fleet.kill("a");
-    assert_has(&fleet.ok("bookieformat -n -f -d"), "Ledgers still name it");
+    assert_has(&fleet.ok("bookieformat -n -f -d"), "Its cookie is deleted");
     fleet.start("a");
     let refusal = fleet.shell(&format!("readledger -l {id} -b a"));
     refusal.assert_refused(FAILED, &["bookie a did not answer"]);
@@ -96,11 +98,26 @@ fn a_bookie_keeps_its_ledgers_when_its_id_changes_from_address_to_name() {
     fleet.kill("a");
     failed(fleet.run("bookie --conf a.conf"), 2, "belongs to bookie 127.0.0.1");
 
-    assert_eq!(fleet.json("updateledgers -bookieId hostname"), [json!({"updated": 1})]);
+    fleet.shell("updateledgers -bookieId hostname").assert_refused(FAILED, &["updatecookie -b"]);
+    fleet.shell("decommissionbookie").assert_refused(FAILED, &["data is bookie 127.0.0.1"]);
+    fleet.shell("bookieformat -f -d").assert_refused(FAILED, &["data is bookie 127.0.0.1"]);
+
+    // A ledger that cannot be renamed cuts it short, after which neither id may start.
+    let [old, new] = ["127.0.0.1", "localhost"].map(|host| format!("{host}:{port}"));
+    let ensemble = vec![old.parse().unwrap(), new.parse().unwrap()];
+    let both = LedgerMetadata::new(Quorum::new(2, 1, 1).unwrap(), ensemble, DigestType::Dummy, b"");
+    let both = fleet.with_metadata(async |it| it.create_ledger(both).await).unwrap().value.id;
+    fleet.shell("updatecookie -b hostname").assert_refused(FAILED, &["copies on both"]);
+    for host in ["127.0.0.1", "localhost"] {
+        fleet.configure("a", &at(host));
+        failed(fleet.run("bookie -conf a.conf"), 2, "half renamed");
+    }
+    fleet.ok(&format!("deleteledger -f -l {both}"));
     fleet.ok("updatecookie -bookieId hostname");
+    assert_eq!(fleet.json("updateledgers -bookieId hostname"), [json!({"updated": 0})]);
+    assert_eq!(fleet.ledgers_on(&new), [id]);
     assert_eq!(texts(&fleet.json("listbookies -a"), "bookie"), [format!("localhost:{port}")]);
 
-    // The way back leaves the ledgers to `updatecookie`.
     fleet.configure("a", &at("127.0.0.1"));
     fleet.ok("updatecookie -b ip");
     assert_eq!(fleet.ledgers_on(&format!("127.0.0.1:{port}")), [id]);

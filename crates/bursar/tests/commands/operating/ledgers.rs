@@ -50,7 +50,11 @@ fn an_open_ledger_is_fenced_only_on_request() {
     let (_writer, id) = fleet.idle_writer("1,1,1");
     assert_eq!(numbers(&fleet.json(&format!("readledger -l {id} -b a")), "entry"), [0]);
     assert_eq!(fleet.ledger(id).state, LedgerState::Open);
+    fleet.ok(&format!("ledgermetadata -l {id} -dumptofile open"));
     fleet.ok(&format!("readledger -l {id} -force-recovery"));
+    let reopen = format!("ledgermetadata -l {id} -restorefromfile open -update");
+    fleet.shell(&reopen).assert_refused(FAILED, &[CLUSTER, "from closed with 1 entries to open"]);
+    fleet.shell("ledgermetadata -l 9 -restorefromfile open").assert_refused(FAILED, &["to open"]);
     assert_eq!(fleet.ledger(id).state, LedgerState::Closed { last_entry: Some(0), length: 4 });
 }
 
@@ -73,7 +77,7 @@ fn saved_metadata_brings_a_deleted_ledger_back() {
         .feed(&format!("shell -conf a.conf {delete}"), b"y\n")
         .assert_refused(FAILED, &["--force"]);
     succeeded(fleet.answering("yes\n", &delete));
-    fleet.shell(&format!("{delete} -f")).assert_refused(FAILED, &["does not exist"]);
+    assert_has(&fleet.ok(&format!("{delete} -f")), "does not exist");
     fleet.ok(&restore);
     fleet.start("a");
     assert_eq!(fleet.fetch(id), seq(5));
@@ -130,6 +134,12 @@ fn a_bookie_is_renamed_in_ledgers_unless_it_runs_or_would_hold_two_places() {
     fleet.shell(&format!("{rename} -f")).assert_refused(FAILED, &["bookie a is running"]);
     fleet.kill("a");
     fleet.shell(rename).assert_refused(FAILED, &["--force"]);
+    fleet.shell(&format!("{rename} -f")).assert_refused(FAILED, &["bookie z has no cookie"]);
+    fleet.ok("cookie_generate -j /j -l /l -o cookie z");
+    fleet.ok("cookie_create -cf cookie z");
+    fleet.shell(&format!("{rename} -f")).assert_refused(FAILED, &["does not hold the data of a"]);
+    // Without a cookie of Bursar's, both pass for BookKeeper's, whose files can change hands.
+    fleet.ok("cookie_delete -f a");
     assert_eq!(objects(&fleet.ok(&format!("{rename} -f -l 2 --json"))), [json!({"updated": 2})]);
     failed(fleet.shell(&format!("{rename} -f")), FAILED, "ledger 3 has copies on both");
     assert_eq!((fleet.ledgers_on("a"), fleet.ledgers_on("z")), (vec![3], vec![0, 1, 2, 3]));

@@ -92,6 +92,22 @@ fn the_queue_is_listed_filtered_and_counted() {
 }
 
 #[test]
+fn a_long_queue_is_counted_and_a_closed_pipe_hides_no_verdict() {
+    let fleet = Fleet::of("");
+    let missing = ["a".parse().unwrap()];
+    fleet.with_metadata(async |metadata| {
+        let marks = (0..1001).map(|ledger| metadata.mark_underreplicated(ledger, &missing));
+        futures::future::try_join_all(marks).await.unwrap();
+    });
+    assert_eq!(fleet.status()["underreplicated_ledgers"], 1001);
+    for (command, code) in [("status", 3), ("shell listunderreplicated", 0)] {
+        let (_, unread) = std::io::pipe().unwrap();
+        let ended = fleet.command(&format!("{command} --conf a.conf")).stdout(unread).output();
+        assert_eq!(ended.unwrap().status.code(), Some(code), "{command}");
+    }
+}
+
+#[test]
 fn the_daemon_waits_out_the_delay_until_an_audit_is_triggered() {
     let mut fleet = Fleet::of("ab");
     let id = fleet.store("2,2,2", &seq(100));
