@@ -31,6 +31,7 @@ import org.apache.zookeeper.data.Stat;
 final class Commands implements AutoCloseable {
     private final Map<Long, LedgerHandle> handles = new HashMap<>();
     private BookKeeper client;
+    private Repair repair;
 
     void run(Message request, Message reply) throws Exception {
         String command = request.nextText();
@@ -57,6 +58,7 @@ final class Commands implements AutoCloseable {
             case "bookie-info" -> Writing.bookieInfo(client, reply);
             case "entries-on" -> Writing.entriesOn(client, request, reply);
             case "tailing" -> Tailing.run(handle(request), request, reply);
+            case "repair" -> repair.run(request, reply);
             case "load" -> new Loads(client, request, reply).run();
             default -> throw new IllegalArgumentException("unknown command " + command);
         }
@@ -104,6 +106,7 @@ final class Commands implements AutoCloseable {
         }
         close();
         client = new BookKeeper(conf);
+        repair = new Repair(client, conf);
     }
 
     private long create(Message request) throws Exception {

@@ -14,9 +14,12 @@ pub struct Cluster {
 impl Cluster {
     /// A cluster that BookKeeper has initialised, with these bookies not yet started.
     pub fn new(kinds: &[Kind]) -> Self {
-        let zookeeper = ZooKeeper::shared();
-        let root = zookeeper.fresh_root();
-        let init = Call::new("init-cluster").text(zookeeper.uri(&root));
+        Self::new_at(ZooKeeper::shared().fresh_root(), kinds)
+    }
+
+    /// As [`Self::new`], under a root whose parent exists.
+    pub fn new_at(root: String, kinds: &[Kind]) -> Self {
+        let init = Call::new("init-cluster").text(ZooKeeper::shared().uri(&root));
         Connection::open().call(init).expect("the cluster is initialised");
         Self::at(root, kinds)
     }

@@ -1,3 +1,4 @@
+mod repair;
 mod tailing;
 pub(crate) mod writing;
 

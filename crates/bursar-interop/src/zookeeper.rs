@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::port::Port;
 use crate::process::{Log, Process};
-use crate::{jvm, sandbox};
+use crate::{jvm, sandbox, wait_until};
 
 /// A standalone ZooKeeper server. It grants session timeouts from 0.4 s to 10 minutes.
 pub struct ZooKeeper {
@@ -37,7 +37,7 @@ impl ZooKeeper {
         let settings = format!(
             "dataDir=data\nclientPortAddress={}\nclientPort={}\nadmin.enableServer=false\n\
              tickTime=200\nmaxSessionTimeout=600000\nmaxClientCnxns=0\npreAllocSize=1024\n\
-             {more_settings}",
+             4lw.commands.whitelist=mntr\n{more_settings}",
             port.address.ip(),
             port.address.port(),
         );
@@ -62,7 +62,7 @@ impl ZooKeeper {
         let mut command = jvm::java(&flags, self.directory.path(), main_class);
         let mut process = Process::spawn(command.arg("./zoo.cfg"), &self.log);
         process.wait_until("ZooKeeper serves", || {
-            self.status().is_ok_and(|status| status.contains("Mode: standalone"))
+            self.ask(b"srvr").is_ok_and(|status| status.contains("Mode: standalone"))
         });
         self.process = Some(process);
     }
@@ -83,11 +83,19 @@ impl ZooKeeper {
         format!("zk+hierarchical://{}{root}", self.address())
     }
 
-    fn status(&self) -> io::Result<String> {
+    /// How many watches the server holds, of every kind and for every session.
+    pub fn watch_count(&self) -> u64 {
+        let mut report = String::new();
+        wait_until("ZooKeeper reports", || self.ask(b"mntr").map(|text| report = text).is_ok());
+        let count = report.lines().find_map(|line| line.strip_prefix("zk_watch_count\t"));
+        count.and_then(|count| count.parse().ok()).expect("a count of watches")
+    }
+
+    fn ask(&self, command: &[u8; 4]) -> io::Result<String> {
         let mut stream = self.port.connect()?;
         // A connection made in the middle of start-up may never be answered.
         stream.set_read_timeout(Some(Duration::from_secs(1)))?;
-        stream.write_all(b"srvr")?;
+        stream.write_all(command)?;
         let mut status = String::new();
         stream.read_to_string(&mut status)?;
         Ok(status)

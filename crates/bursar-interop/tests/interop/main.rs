@@ -6,6 +6,7 @@ mod directories;
 mod entries;
 mod fixtures;
 mod full_disk;
+mod healing;
 mod java_client;
 mod membership;
 mod mixed;

@@ -13,7 +13,7 @@ use bursar_metadata::{ConnectOptions, Metadata};
 use bursar_runtime::Env;
 
 /// Long enough that a busy machine never loses a session by accident.
-const LONG_SESSION: Duration = Duration::from_secs(60);
+pub const LONG_SESSION: Duration = Duration::from_secs(60);
 
 fn options(session_timeout: Duration) -> ConnectOptions {
     ConnectOptions {
@@ -25,7 +25,7 @@ fn options(session_timeout: Duration) -> ConnectOptions {
     }
 }
 
-async fn join(uri: &str, session_timeout: Duration) -> Metadata {
+pub async fn join(uri: &str, session_timeout: Duration) -> Metadata {
     Metadata::connect(uri, options(session_timeout), &Env::system()).await.unwrap()
 }
 
