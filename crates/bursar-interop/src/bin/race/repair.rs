@@ -101,7 +101,7 @@ fn run(system: System, tuning: Option<Tuning>, plan: &Plan) -> Times {
     let mut daemons = daemons(&cluster, tuning);
     let launch = || daemons.iter_mut().for_each(Bookie::spawn_autorecovery);
     let times = runtime.block_on(time_repair(&client, &ledgers, &ids[VICTIM], launch));
-    eprintln!("        first ledger after {:.0?}, last after {:.0?}", times.first, times.last);
+    eprintln!("        first ledger after {:.2?}, last after {:.2?}", times.first, times.last);
     drop(daemons);
 
     SURVIVORS.into_iter().for_each(|index| cluster.lose(index));
