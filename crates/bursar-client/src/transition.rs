@@ -19,7 +19,7 @@ pub(crate) fn change_ensemble(ledger: &mut LedgerMetadata, fragment: &Fragment) 
 /// A writer closes its ledger, with every entry confirmed. Recovery can find no other end, so this
 /// need not wait for one that is under way.
 pub(crate) fn close(ledger: &mut LedgerMetadata, end: LedgerState) -> Result<()> {
-    if is_closed(ledger) && ledger.state != end {
+    if ledger.is_closed() && ledger.state != end {
         return Err(Error::Fenced { ledger: ledger.id });
     }
     ledger.state = end;
@@ -34,14 +34,10 @@ pub(crate) fn begin_recovery(ledger: &mut LedgerMetadata) {
 
 /// Recovery stores the ensembles that it wrote to, and the end, unless someone else closed first.
 pub(crate) fn end_recovery(ledger: &mut LedgerMetadata, fragments: &[Fragment], end: LedgerState) {
-    if !is_closed(ledger) {
+    if !ledger.is_closed() {
         fragments.iter().for_each(|fragment| push_fragment(ledger, fragment));
         ledger.state = end;
     }
-}
-
-pub(crate) fn is_closed(ledger: &LedgerMetadata) -> bool {
-    matches!(ledger.state, LedgerState::Closed { .. })
 }
 
 /// A last fragment that starts at the same entry has no confirmed entries, and gives way.

@@ -8,6 +8,9 @@ use crate::Obstacle;
 use crate::context::Context;
 use crate::part::Part;
 
+/// How many of the entries that a spare holds already are compared with the members'.
+const COMPARED: usize = 16;
+
 /// How closely to look.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Depth {
@@ -46,6 +49,40 @@ impl Context {
         let first =
             Part { entries: part.entries.start..part.entries.end.min(first + 1), ..part.clone() };
         Ok(self.holes_by_reading(ledger, &first).await?.is_empty())
+    }
+
+    /// Fails if `spare` holds other entries where `part`'s would go, as it does while it keeps a
+    /// deleted ledger that had this id. BookKeeper's bookies serve the last copy added; ours, any.
+    pub async fn check_vacancy(
+        &self,
+        ledger: &LedgerMetadata,
+        part: &Part,
+        spare: &BookieId,
+    ) -> Result<(), Obstacle> {
+        if !self.is_bursar(spare).await? {
+            return Ok(());
+        }
+        // If it does not answer this, it will not take the copy either.
+        let Ok(list) = self.client.entries_on(spare, ledger.id).await else { return Ok(()) };
+        let in_the_way = || list.iter().filter(|entry| part.entries.contains(entry));
+        let step = in_the_way().count().div_ceil(COMPARED).max(1);
+        let sample = Vec::from_iter(in_the_way().step_by(step).chain(in_the_way().last()));
+        let registry = self.registry().await?;
+        for entry in sample {
+            let members = ledger.quorum.write_set(entry).map(|at| &part.ensemble(ledger)[at]);
+            for member in Vec::from_iter(members.filter(|member| registry.contains(member))) {
+                let Ok(Some(right)) = self.client.entry_on(member, ledger, entry).await else {
+                    continue;
+                };
+                let held = self.client.entry_on(spare, ledger, entry).await;
+                if held.is_ok_and(|held| held.is_some_and(|held| held.payload != right.payload)) {
+                    let reason = "it still holds a deleted ledger that had this id".to_owned();
+                    return Err(Obstacle::NotStored { bookie: spare.clone(), reason });
+                }
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Whether the cookie is a Bursar bookie's.

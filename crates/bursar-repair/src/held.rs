@@ -132,6 +132,7 @@ impl<'a> Held<'a> {
     pub async fn hand_over(&mut self, part: &Part, spare: &BookieId) -> Result<(), Obstacle> {
         let (context, ledger) = (self.context, self.ledger());
         context.retry_unreadable(ledger, part).await?.still.map_or(Ok(()), Err)?;
+        context.check_vacancy(ledger, part, spare).await?;
         let target = Target { bookie: spare, insist: false };
         let bytes = context.copy(ledger, part, part.entries.clone(), target).await?;
         let handed = Part { bookie: spare.clone(), ..part.clone() };

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use bursar_metadata::{LedgerMetadata, LedgerState};
+use bursar_metadata::LedgerMetadata;
 use bursar_protocol::LedgerId;
 use futures::TryStreamExt;
 use tokio::time::sleep;
@@ -69,7 +69,5 @@ async fn drop_if_unchanged(upkeep: &Upkeep, ledger: LedgerId, revision: u64) -> 
 }
 
 fn is_surplus(upkeep: &Upkeep, ledger: Option<&LedgerMetadata>) -> bool {
-    ledger.is_some_and(|ledger| {
-        matches!(ledger.state, LedgerState::Closed { .. }) && !ledger.names(&upkeep.cookie.bookie)
-    })
+    ledger.is_some_and(|ledger| ledger.is_closed() && !ledger.names(&upkeep.cookie.bookie))
 }

@@ -16,7 +16,6 @@ use super::{Entry, Reader};
 use crate::alarm::Alarm;
 use crate::fault::Fault;
 use crate::memory::Reservation;
-use crate::transition::is_closed;
 use crate::{Error, ErrorKind, Result};
 
 const READ_AHEAD_BYTES: usize = 8 << 20;
@@ -157,7 +156,7 @@ impl Fetcher {
             let connection = if is_batch {
                 // An old bookie hangs up on a batch read, which must not cost a writer its adds.
                 pool.side_connection(bookie, Version::V2)
-            } else if is_closed(self.plan.metadata()) {
+            } else if self.plan.metadata().is_closed() {
                 pool.connection(bookie, Version::V2)
             } else {
                 // Only this version's replies carry the bookie's last add confirmed.

@@ -27,7 +27,6 @@ use crate::cluster::Cluster;
 use crate::keys::Keys;
 use crate::recover::recover;
 use crate::survey::{Question, survey};
-use crate::transition::is_closed;
 use crate::{Error, Result};
 
 /// One entry of a ledger.
@@ -134,7 +133,7 @@ impl View {
     }
 
     fn confirm(&mut self, below: EntryId) {
-        if !is_closed(&self.metadata) {
+        if !self.metadata.is_closed() {
             self.confirmed = self.confirmed.max(below);
         }
     }
@@ -153,7 +152,7 @@ impl Reader {
 
     /// Whether the ledger was closed when last seen. If not, more entries may follow.
     pub fn is_closed(&self) -> bool {
-        is_closed(&self.view().metadata)
+        self.view().metadata.is_closed()
     }
 
     /// A closed ledger's last entry, or an open one's last add confirmed as last seen. Reading
@@ -278,10 +277,10 @@ impl Reader {
     async fn refresh_if_open(&self) -> Result<()> {
         let Shared { cluster, keys, view } = &*self.0;
         let mut asked = self.view().metadata;
-        while !is_closed(&asked) {
+        while !asked.is_closed() {
             let confirmed = survey(cluster, &asked, keys, Question::LastConfirmed).await;
             let latest = self.reload().await?;
-            if !is_closed(&latest) && latest.last_fragment() == asked.last_fragment() {
+            if !latest.is_closed() && latest.last_fragment() == asked.last_fragment() {
                 let confirmed = confirmed?;
                 view.lock().confirm(confirmed);
                 break;

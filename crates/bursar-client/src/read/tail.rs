@@ -24,7 +24,6 @@ use super::{Entries, Entry, Reader};
 use crate::alarm::Alarm;
 use crate::fault::{self, Fault};
 use crate::survey::reported_lac;
-use crate::transition::is_closed;
 use crate::{Error, ErrorKind, Result};
 
 /// A ledger's entries in order, each once it is confirmed, from [`Reader::tail`].
@@ -97,7 +96,7 @@ impl Follower {
                         Some((self.reader.read(self.next..view.confirmed), view.confirmed));
                     continue;
                 }
-                if is_closed(&view.metadata) {
+                if view.metadata.is_closed() {
                     return Ok(None);
                 }
                 self.await_news(view.metadata).await?
@@ -177,7 +176,7 @@ impl Follower {
         };
         // A confirmed entry is left to an ordinary read, which knows of older ensembles.
         let is_confirmed = self.reader.last_confirmed() >= Some(self.next);
-        if is_confirmed || is_closed(&latest) || !listener.suits(&latest) {
+        if is_confirmed || latest.is_closed() || !listener.suits(&latest) {
             return Ok(());
         }
         Err(fault::unreadable(&latest, self.next, &faults))

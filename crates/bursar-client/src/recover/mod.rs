@@ -31,7 +31,7 @@ use crate::keys::Keys;
 use crate::memory::Reservation;
 use crate::replicate::{Backlog, OpenBatch, Position, Replication, Route};
 use crate::survey::{Question, survey};
-use crate::transition::{self, is_closed};
+use crate::transition;
 use crate::{Error, Result};
 
 /// For entries being read and written back, if the client can spare it, and if it cannot.
@@ -53,7 +53,7 @@ pub(crate) async fn recover(
         Ok(())
     };
     let ledger = cluster.update(ledger, begin).await?;
-    if is_closed(&ledger.value) {
+    if ledger.value.is_closed() {
         return Ok(ledger);
     }
     match find_end(cluster, &ledger.value, keys).await {
@@ -70,7 +70,7 @@ pub(crate) async fn recover(
         // Someone else may have closed or deleted it meanwhile.
         Err(error) => {
             let ledger = cluster.reread(&ledger.value).await?;
-            if is_closed(&ledger.value) { Ok(ledger) } else { Err(error) }
+            if ledger.value.is_closed() { Ok(ledger) } else { Err(error) }
         }
     }
 }

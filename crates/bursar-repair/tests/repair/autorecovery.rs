@@ -125,6 +125,28 @@ async fn a_ledger_that_takes_a_deleted_ones_id_under_a_copy_is_left_alone() {
 }
 
 #[tokio::test]
+async fn a_spare_that_still_holds_a_deleted_ledger_of_that_id_gets_no_copy() {
+    let mut rig = Rig::new(3).await;
+    let old = rig.create(&[2]).id(7000).await.unwrap();
+    for _ in 0..5 {
+        old.append("from the deleted ledger").await.unwrap();
+    }
+    old.close().await.unwrap();
+    // While it is away, it cannot see that the ledger was ever gone.
+    rig.cluster.kill(2).await;
+    rig.client.delete(7000).await.unwrap();
+    let ledger = rig.fill(rig.create(&[0, 1]).id(7000), 20).await;
+    rig.cluster.restart(2).await.unwrap();
+    rig.cluster.kill(0).await;
+
+    let daemon = rig.daemon(impatient()).await;
+    let has_tried =
+        async || daemon.monitor().stats().failed_attempts > 1 || rig.names(ledger, 2).await;
+    eventually("it has tried", has_tried).await;
+    assert_eq!((rig.ensembles(ledger).await, rig.held_by(2, ledger).await), (vec![vec![0, 1]], 5));
+}
+
+#[tokio::test]
 async fn a_blocked_ledgers_other_members_are_not_read_again_at_each_retry() {
     let mut rig = Rig::new(2).await;
     rig.closed(&[0, 1], 100).await;
