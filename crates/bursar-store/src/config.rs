@@ -32,7 +32,7 @@ pub struct StoreConfig {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Sizes {
     pub segment_bytes: usize,
-    /// An open batch past this makes senders wait. A journal holds up to four batches.
+    /// An open batch past this makes senders wait. A journal holds up to three batches.
     pub batch_bytes: usize,
     /// A segment whose index passes this is closed early.
     pub segment_index_bytes: usize,

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use bursar_protocol::{EntryId, LedgerId, Status};
-use bursar_sim::{BookieState, Call, Cluster, Layout, Rule, Tear, payload};
+use bursar_sim::{BookieState, Call, Cluster, Layout, Tear, payload};
 
 use crate::probe::*;
 use crate::script::*;
@@ -80,58 +80,6 @@ fn a_second_power_cut_at_any_step_of_the_restart_is_as_safe() {
                 break;
             }
         }
-    });
-}
-
-/// After a confirmed entry, leaves a heavy batch in its sync and a second one written behind it.
-async fn overlap(cluster: &Cluster, ledger: LedgerId) -> (Rule, [Answer; 2]) {
-    let (bookie, probe) = (&cluster.bookies()[0], Probe::new(cluster));
-    assert_eq!(probe.add(ledger, 0, 100).await, OK);
-    settle().await;
-    let syncs = stall_journal_syncs(bookie);
-    let first = probe.add(ledger, 1, 150 << 10);
-    syncs.struck(1).await;
-    let writes = bookie.drive().watch(|call, path| call == Call::Write && Layout::is_journal(path));
-    let second = probe.add(ledger, 2, 150 << 10);
-    assert!(is_stuck(first.clone()).await && is_stuck(second.clone()).await);
-    assert!(writes.strikes() > 0, "the second batch waits for the first one's sync");
-    assert_eq!(probe.read(ledger, 2).await, NO_ENTRY);
-    (syncs, [first, second])
-}
-
-#[test]
-fn two_batches_that_are_torn_together_are_no_damage() {
-    for tear in Tear::ALL {
-        play_on(1, roomy, async |cluster| {
-            let (bookie, ledger) = (&cluster.bookies()[0], open_ledger(cluster).await);
-            let (syncs, _adds) = overlap(cluster, ledger).await;
-            bookie.cut_power(tear);
-            syncs.lift();
-            bookie.start().await;
-            assert_undamaged(cluster, ledger, 3).await;
-        });
-    }
-}
-
-#[test]
-fn a_failed_sync_fails_the_batch_that_was_written_meanwhile() {
-    play_on(1, roomy, async |cluster| {
-        let (bookie, ledger) = (&cluster.bookies()[0], open_ledger(cluster).await);
-        let _failing = bookie.drive().fail_once({
-            let mut batches = 0;
-            move |call, path| {
-                let is_segment = Layout::is_journal(path) && Layout::is_segment(path);
-                batches += usize::from(call == Call::Write && is_segment);
-                // The first entry's, its proof, and the first heavy one.
-                call == Call::Sync && is_segment && batches >= 3
-            }
-        });
-        let (syncs, adds) = overlap(cluster, ledger).await;
-        syncs.lift();
-        for add in adds {
-            assert_ne!(add.await, OK);
-        }
-        bookie.start().await;
     });
 }
 

@@ -17,7 +17,7 @@ use crate::facts::Facts;
 use crate::index::{SegmentIndex, Slot};
 use crate::salvage;
 
-/// What is known of a segment's last batches.
+/// What is known of a segment's last batch.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tail {
     MayBeTorn,

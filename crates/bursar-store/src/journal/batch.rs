@@ -101,7 +101,7 @@ impl Batch {
 
     /// The bytes to write at `offset`. Short interleaved runs are brought together by ledger,
     /// which can spare the whole segment a rewrite.
-    pub fn lay_out(&mut self, offset: u32, synced_bytes: u32, spares: &Spares) -> Blocks {
+    pub fn lay_out(&mut self, offset: u32, spares: &Spares) -> Blocks {
         self.sort_slots_by_group();
         let len = self.buffer.len();
         let runs = self.records.chunk_by(|a, b| a.0 == b.0).count();
@@ -117,7 +117,8 @@ impl Batch {
             std::mem::replace(&mut self.buffer, batch::begin_in(spares.take(len + len / 2)))
         };
         self.slots.iter_mut().for_each(|slot| slot.offset += offset);
-        batch::finish(&mut blocks, self.segment, offset, synced_bytes);
+        // Each batch is synced before the next is written.
+        batch::finish(&mut blocks, self.segment, offset, offset);
         blocks
     }
 

@@ -6,7 +6,6 @@ mod spares;
 mod staging;
 pub(crate) mod supply;
 pub(crate) mod writer;
-mod written;
 
 use std::ops::RangeInclusive;
 
@@ -20,9 +19,6 @@ use self::staging::Staging;
 pub use self::staging::{Entry, Loaded, NotStaged};
 use crate::config::Sizes;
 use crate::format::SegmentName;
-use crate::upkeep::sealer::LONG_RUN_BYTES;
-
-const HEAVY_BYTES: usize = 1 << 20;
 
 /// A point in one journal. What was staged before it is durable and readable once it is synced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,25 +72,8 @@ impl Journal {
 
     pub fn lock(&self, journals: usize) -> Appender<'_> {
         let staging = self.staging.lock();
-        let urgency = self.call(&staging);
+        let urgency = staging.call();
         Appender { journal: self, journals: journals as u64, staging: Some(staging), urgency }
-    }
-
-    /// Rises when the writer must be woken.
-    fn call(&self, staging: &Staging) -> (bool, bool, bool) {
-        let (urgent, has_records) = staging.open.urgency();
-        (self.is_ripe(&staging.open), urgent, has_records && !staging.dozing)
-    }
-
-    /// A batch this large is synced on another thread, while the next is laid out and written.
-    fn heavy_bytes(&self) -> usize {
-        HEAVY_BYTES.min(self.batch_bytes / 2)
-    }
-
-    /// Whether `open` would gain little by waiting for the sync in progress.
-    fn is_ripe(&self, open: &Batch) -> bool {
-        let long_runs = open.groups.len() * (LONG_RUN_BYTES + LONG_RUN_BYTES / 4);
-        open.bytes() >= long_runs.clamp(self.heavy_bytes(), self.batch_bytes)
     }
 
     pub fn synced_batch(&self) -> u64 {
@@ -158,7 +137,7 @@ pub struct Appender<'a> {
     journals: u64,
     /// `None` only while dropping.
     staging: Option<MutexGuard<'a, Staging>>,
-    urgency: (bool, bool, bool),
+    urgency: (bool, bool),
 }
 
 impl Appender<'_> {
@@ -208,7 +187,7 @@ impl Appender<'_> {
 impl Drop for Appender<'_> {
     /// Unlocks first, or the writer would wake only to wait for the lock.
     fn drop(&mut self) {
-        if self.staging.take().is_some_and(|staging| self.journal.call(&staging) > self.urgency) {
+        if self.staging.take().is_some_and(|staging| staging.call() > self.urgency) {
             self.journal.staged.notify_one();
         }
     }

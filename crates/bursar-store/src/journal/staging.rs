@@ -163,6 +163,12 @@ impl Staging {
         }
     }
 
+    /// Rises when the writer must be woken.
+    pub(super) fn call(&self) -> (bool, bool) {
+        let (urgent, has_records) = self.open.urgency();
+        (urgent, has_records && !self.dozing)
+    }
+
     /// Swaps the open batch for the empty `spare`, which will go to `segment`.
     pub(super) fn rotate(&mut self, spare: &mut Batch, segment: SegmentName) {
         if segment != self.open.segment {

@@ -1,12 +1,8 @@
-//! A journal's thread: one write and one sync per batch. Syncs go one at a time and in order, but
-//! a heavy batch's overlaps the write of the next.
+//! A journal's thread: one write and one sync per batch.
 
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
-use futures::future::BoxFuture;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
@@ -14,7 +10,6 @@ use super::Journal;
 use super::batch::Batch;
 use super::spares::Spares;
 use super::supply::JournalFile;
-use super::written::Written;
 use crate::error::{At, DiskError};
 use crate::format::batch;
 use crate::index::SegmentIndex;
@@ -22,6 +17,7 @@ use crate::recent::Chunk;
 use crate::space::{Claim, RETRY, Role};
 use crate::store::Shared;
 use crate::upkeep::sealer::Closed;
+use crate::watchers::ENDED;
 
 /// After this long without records, an empty batch proves that the last one was synced.
 const IDLE: Duration = Duration::from_millis(50);
@@ -46,16 +42,12 @@ pub(crate) struct Writer {
     next: Option<JournalFile>,
     next_is_ordered: bool,
     spares: Spares,
-    /// The sync of the batch that ends at `current.len`, which gives the batch back.
-    syncing: Option<BoxFuture<'static, io::Result<Batch>>>,
-    idle_batch: Option<Batch>,
     channels: Channels,
 }
 
 struct Segment {
     file: JournalFile,
     len: usize,
-    synced_len: usize,
     index_bytes: usize,
     batches: usize,
     /// No later batch says that the last one with records was synced.
@@ -65,45 +57,42 @@ struct Segment {
 impl Segment {
     fn begin(file: JournalFile, shared: &Shared) -> Self {
         shared.recent.write().insert(file.name.id, file.file.clone(), SegmentIndex::default(), 0);
-        Self { file, len: 0, synced_len: 0, index_bytes: 0, batches: 0, unproven: false }
+        Self { file, len: 0, index_bytes: 0, batches: 0, unproven: false }
     }
 
     fn close(self) -> Closed {
-        Closed { file: self.file, len: self.synced_len as u32, replayed: false }
+        Closed { file: self.file, len: self.len as u32, replayed: false }
     }
 
     fn has_small_batches(&self) -> bool {
         self.batches >= SAMPLE_BATCHES && self.len / self.batches < SMALL_BATCH_BYTES
     }
 
-    /// Names the file in an error. The path is built only then.
-    fn explain<T>(&self, outcome: io::Result<T>, shared: &Shared) -> Result<T, DiskError> {
-        outcome.or_else(|error| Err(error).at(&self.file.path(shared)))
-    }
-
-    /// Writes after the last batch.
-    async fn write(&self, blocks: &[u8], shared: &Shared) -> Result<(), DiskError> {
+    async fn append(&mut self, blocks: &[u8], shared: &Shared) -> Result<(), DiskError> {
         shared.space.check(self.file.dir)?;
-        // Unlike a failed sync, a write that found no room can safely be repeated.
-        loop {
-            match self.file.file.write_at(self.len as u64, blocks).await {
-                Err(error) if error.kind() == io::ErrorKind::StorageFull => {}
-                outcome => return self.explain(outcome, shared),
+        let file = &self.file.file;
+        let outcome = async {
+            // Unlike a failed sync, a write that found no room can safely be repeated.
+            while let Err(error) = file.write_at(self.len as u64, blocks).await {
+                if error.kind() != std::io::ErrorKind::StorageFull {
+                    return Err(error);
+                }
+                shared.space.make_room(self.file.dir, blocks.len() as u64, Claim::Urgent).await;
+                tokio::time::sleep(RETRY).await;
             }
-            shared.space.make_room(self.file.dir, blocks.len() as u64, Claim::Urgent).await;
-            tokio::time::sleep(RETRY).await;
-        }
+            file.sync().await
+        };
+        // The path is built only on failure.
+        outcome.await.or_else(|error| Err(error).at(&self.file.path(shared)))?;
+        self.len += blocks.len();
+        Ok(())
     }
 
-    /// No sync may be under way.
     async fn prove_synced(&mut self, shared: &Shared) -> Result<(), DiskError> {
         if std::mem::take(&mut self.unproven) {
             let mut empty = batch::begin(0);
-            batch::finish(&mut empty, self.file.name, self.len as u32, self.synced_len as u32);
-            self.write(&empty, shared).await?;
-            self.explain(self.file.file.sync().await, shared)?;
-            self.len += empty.len();
-            self.synced_len = self.len;
+            batch::finish(&mut empty, self.file.name, self.len as u32, self.len as u32);
+            self.append(&empty, shared).await?;
         }
         Ok(())
     }
@@ -112,17 +101,8 @@ impl Segment {
 impl Writer {
     pub fn new(shared: Arc<Shared>, number: usize, first: JournalFile, channels: Channels) -> Self {
         let current = Segment::begin(first, &shared);
-        Self {
-            shared,
-            number,
-            current,
-            next: None,
-            next_is_ordered: false,
-            spares: Spares::default(),
-            syncing: None,
-            idle_batch: None,
-            channels,
-        }
+        let spares = Spares::default();
+        Self { shared, number, current, next: None, next_is_ordered: false, spares, channels }
     }
 
     pub async fn run(mut self) -> Result<(), DiskError> {
@@ -151,7 +131,7 @@ impl Writer {
                 break;
             }
             let next = self.take(journal, batch, must_roll);
-            let mut outcome = self.commit(journal, batch, next.is_none()).await;
+            let mut outcome = self.commit(journal, batch).await;
             if next.is_some() && outcome.is_ok() {
                 outcome = self.current.prove_synced(&self.shared).await;
             }
@@ -162,19 +142,7 @@ impl Writer {
             }
             outcome?;
         }
-        self.finish_sync().await?;
         self.current.prove_synced(&self.shared).await
-    }
-
-    /// Waits for the sync that is under way, if any. Safe to cancel.
-    async fn finish_sync(&mut self) -> Result<(), DiskError> {
-        if let Some(syncing) = &mut self.syncing {
-            let outcome = syncing.await;
-            self.syncing = None;
-            self.idle_batch = Some(self.current.explain(outcome, &self.shared)?);
-            self.current.synced_len = self.current.len;
-        }
-        Ok(())
     }
 
     fn roll(&mut self, next: JournalFile) {
@@ -195,20 +163,12 @@ impl Writer {
             let cramped = self.next.is_none()
                 && self.fill(0, 0) >= 0.5
                 && self.shared.space.full.read(|full| *full);
-            let ((urgent, has_records), is_ripe, closed) = {
+            let ((urgent, has_records), closed) = {
                 let mut staging = journal.staging.lock();
                 (staging.cramped, staging.dozing) = (cramped, self.current.unproven);
-                (staging.open.urgency(), journal.is_ripe(&staging.open), staging.closed)
+                (staging.open.urgency(), staging.closed)
             };
-            if self.syncing.is_some() && !is_ripe {
-                tokio::select! {
-                    biased;
-                    outcome = self.finish_sync() => outcome?,
-                    () = journal.staged.notified() => {}
-                }
-                continue;
-            }
-            if urgent || is_ripe || closed {
+            if urgent || closed {
                 return Ok(has_records);
             }
             if has_records
@@ -285,41 +245,27 @@ impl Writer {
         next
     }
 
-    /// With `may_overlap`, it may return before the batch is synced. After an error, no sync is
-    /// under way.
-    async fn commit(
-        &mut self,
-        journal: &Journal,
-        batch: &mut Batch,
-        may_overlap: bool,
-    ) -> Result<(), DiskError> {
-        let (shared, offset) = (self.shared.clone(), self.current.len as u32);
+    async fn commit(&mut self, journal: &Journal, batch: &mut Batch) -> Result<(), DiskError> {
+        let (shared, offset) = (&self.shared, self.current.len as u32);
         // A LAC is true whether or not it is synced here, so pollers need not wait for that.
         shared.watchers.announce(batch.lacs());
-        let blocks = batch.lay_out(offset, self.current.synced_len as u32, &self.spares);
-        let outcome = self.current.write(&blocks, &shared).await;
-        self.finish_sync().await.and(outcome)?;
-        let len = blocks.len();
-        if len < SMALL_BATCH_BYTES {
+        let blocks = batch.lay_out(offset, &self.spares);
+        shared.stats.syncs[self.number].time(self.current.append(&blocks, shared)).await?;
+        if blocks.len() < SMALL_BATCH_BYTES {
             shared.pace.note_small_batch();
         }
-        self.current.len += len;
         self.current.batches += 1;
         self.current.unproven = true;
 
         let chunk = Chunk { offset, weight: blocks.weight(), bytes: self.spares.lend(blocks) };
-        let file = self.current.file.file.clone();
-        let written = Written { shared, journal: self.number, file, chunk };
-        // A drop stays in hand, since a journal that may have lost one must not go on.
-        if may_overlap && len >= journal.heavy_bytes() && batch.drops().next().is_none() {
-            let idle = self.idle_batch.take().unwrap_or_else(|| Batch::new(0, batch.segment));
-            let mut batch = std::mem::replace(batch, idle);
-            let publish = async move { written.publish(&mut batch).await.map(|()| batch) };
-            self.syncing = Some(self.shared.env.run_blocking(publish).boxed());
-        } else {
-            self.current.explain(written.publish(batch).await, &self.shared)?;
-            self.current.synced_len = self.current.len;
+        batch.index_into(shared.recent.write().extend(batch.segment.id, chunk));
+        for (ledger, facts) in batch.drops() {
+            shared.windows.forget(ledger);
+            shared.catalog.note_drop(ledger, facts);
         }
+        journal.progress.update(|progress| progress.synced = batch.number);
+        shared.watchers.announce(batch.lacs().chain(batch.ended().map(|id| (id, ENDED))));
+        batch.clear();
         Ok(())
     }
 }
