@@ -62,8 +62,8 @@ impl Context {
         if !self.is_bursar(spare).await? {
             return Ok(());
         }
-        // If it does not answer this, it will not take the copy either.
-        let Ok(list) = self.client.entries_on(spare, ledger.id).await else { return Ok(()) };
+        let unfit = |reason: String| Obstacle::NotStored { bookie: spare.clone(), reason };
+        let list = self.entry_list(spare, ledger).await.map_err(|it| unfit(it.to_string()))?;
         let in_the_way = || list.iter().filter(|entry| part.entries.contains(entry));
         let step = in_the_way().count().div_ceil(COMPARED).max(1);
         let sample = Vec::from_iter(in_the_way().step_by(step).chain(in_the_way().last()));
@@ -75,9 +75,9 @@ impl Context {
                     continue;
                 };
                 let held = self.client.entry_on(spare, ledger, entry).await;
-                if held.is_ok_and(|held| held.is_some_and(|held| held.payload != right.payload)) {
-                    let reason = "it still holds a deleted ledger that had this id".to_owned();
-                    return Err(Obstacle::NotStored { bookie: spare.clone(), reason });
+                let held = held.map_err(|error| unfit(error.to_string()))?;
+                if held.is_some_and(|held| held.payload != right.payload) {
+                    return Err(unfit("it still holds a deleted ledger that had this id".into()));
                 }
                 break;
             }
@@ -108,12 +108,21 @@ impl Context {
         if !self.is_bursar(&part.bookie).await? {
             return Ok(None);
         }
-        let list = self.client.entries_on(&part.bookie, ledger.id).await;
+        let list = self.entry_list(&part.bookie, ledger).await;
+        Ok(list.ok().map(|list| unlisted(ledger.quorum, part, &list)))
+    }
+
+    async fn entry_list(
+        &self,
+        bookie: &BookieId,
+        ledger: &LedgerMetadata,
+    ) -> Result<EntryList, Error> {
+        let list = self.client.entries_on(bookie, ledger.id).await;
         if list.is_err() {
             // Another bookie may have the id by now.
-            self.is_bursar.lock().remove(&part.bookie);
+            self.is_bursar.lock().remove(bookie);
         }
-        Ok(list.ok().map(|list| unlisted(ledger.quorum, part, &list)))
+        list
     }
 
     /// After each failure it skips twice as far, so that a long hole costs few requests.

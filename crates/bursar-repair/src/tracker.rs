@@ -132,6 +132,10 @@ impl Tracker {
         })
     }
 
+    pub fn has_findings(&self, ledger: LedgerId) -> bool {
+        self.0.read(|state| state.history.get(&ledger).is_some_and(|it| !it.findings.is_empty()))
+    }
+
     pub fn forget_findings(&self, ledger: LedgerId) {
         self.0.update(|state| state.history.remove(&ledger));
     }

@@ -59,6 +59,8 @@ struct Healer<'a> {
 
 impl Healer<'_> {
     async fn run(&mut self, grace: &mut Grace) -> Result<(), Obstacle> {
+        let id = self.held.ledger().id;
+        let trusts_earlier_attempts = self.context.tracker.has_findings(id);
         let outcome = self.see_to_open_fragment(grace).await;
         self.held.note(outcome);
 
@@ -82,6 +84,11 @@ impl Healer<'_> {
         }
         if self.held.is_blocked() {
             return Ok(());
+        }
+        if trusts_earlier_attempts {
+            // They may be days old, and a member may have lost its copy since.
+            self.context.tracker.forget_findings(id);
+            return Err(Obstacle::Changed);
         }
         if self.daemon.config.repair_placement {
             self.restore_placement().await?;

@@ -126,8 +126,14 @@ async fn a_ledger_that_takes_a_deleted_ones_id_under_a_copy_is_left_alone() {
 
 #[tokio::test]
 async fn a_spare_that_still_holds_a_deleted_ledger_of_that_id_gets_no_copy() {
+    for digest in [DigestType::Crc32c, DigestType::Mac] {
+        assert_gets_no_copy_over_a_ledger_with(digest).await;
+    }
+}
+
+async fn assert_gets_no_copy_over_a_ledger_with(digest: DigestType) {
     let mut rig = Rig::new(3).await;
-    let old = rig.create(&[2]).id(7000).await.unwrap();
+    let old = rig.create(&[2]).id(7000).digest(digest).await.unwrap();
     for _ in 0..5 {
         old.append("from the deleted ledger").await.unwrap();
     }
