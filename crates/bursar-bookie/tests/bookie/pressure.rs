@@ -1,11 +1,11 @@
 //! Peers that send or ask for far more than the memory cap.
 
 use bursar_bookie::BookieConfig;
-use bursar_protocol::{Reply, Status};
+use bursar_protocol::{Op, Reply, Status};
 use futures::future::join_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::rig::{Peer, Site, V2, add, body, frame, read};
+use crate::rig::{KEY, Peer, Site, V2, V3, add, body, frame, read};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn senders_without_a_window_are_slowed_and_none_is_refused() {
@@ -35,6 +35,30 @@ async fn senders_without_a_window_are_slowed_and_none_is_refused() {
     let loads = [(5_000_000, 4), (5_000_000, 4), (200_000, 100), (200_000, 100), (10, 20_000)];
     join_all(loads.map(flood)).await;
     bookie.stop().await;
+}
+
+#[tokio::test]
+async fn polls_past_the_limit_are_refused_at_once_and_the_rest_are_still_woken() {
+    let site = Site::new().await;
+    let config = BookieConfig { memory_bytes: 16 << 20, ..site.config.clone() };
+    let (bookie, ledger) = (site.start_with(config).await.unwrap(), site.ledger().await);
+    let (mut writer, mut poller) = (Peer::connect(&bookie).await, Peer::connect(&bookie).await);
+    assert_eq!(writer.add(ledger, 0, 10).await, Status::Ok);
+    let (entry, previous_lac, timeout_ms) = (None, Some(0), Some(3_600_000));
+    let poll = Op::LongPoll { ledger, entry, previous_lac, timeout_ms, piggyback: true };
+    poller.0.write_all(&frame(V3, poll).repeat(1200)).await.unwrap();
+    poller.send(V3, read(ledger, 0)).await;
+
+    let mut parked = 1200;
+    while poller.receive().await.status() == Status::TooManyRequests {
+        parked -= 1;
+    }
+    assert!((16 * 55..16 * 65).contains(&parked), "{parked} polls are parked");
+    let fence = Op::Read { ledger, entry: None, fence: Some(KEY) };
+    assert_eq!(writer.call(V3, fence).await.status(), Status::Ok);
+    for _ in 0..parked {
+        assert_eq!(poller.receive().await.status(), Status::Ok);
+    }
 }
 
 /// Returns how many of its 200 replies a peer gets that reads none until another has been served.

@@ -73,7 +73,6 @@ enum When {
 
 /// What Bursar cannot give, and must not run without.
 const REFUSED: &[(&str, When, &str)] = &[
-    ("dataIntegrityChecking", When::True, "refilling lost entries from other bookies"),
     ("disableServerSocketBind", When::True, "running without a socket"),
     ("permittedStartupUsers", When::Set, "a check on who starts the bookie"),
     ("zookeeper.ssl.crl", When::True, "revocation checks"),

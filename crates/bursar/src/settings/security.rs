@@ -63,7 +63,8 @@ pub const LIST_KEYS: &[(&str, &str)] = &[(ROLES, "the certificate roles that are
 pub fn guards(key: &str) -> bool {
     KEYS.iter().any(|row| row.0 == key)
         || key.starts_with("zookeeper.")
-        || matches!(key, "zkEnableSecurity" | "httpServerTlsEnable")
+        || matches!(key, "zkEnableSecurity" | "httpServerTlsEnable" | "httpServerTokenPath")
+        || matches!(key, "httpServerTrustLoopback" | "httpServerTrustStorePath")
 }
 
 /// Whom a client acts for, which picks its JAAS section.

@@ -173,10 +173,11 @@ fn a_wrong_value_is_refused_with_its_line_and_key() {
 
 #[test]
 fn protection_that_is_switched_on_is_refused_rather_than_dropped() {
-    for line in ["disableServerSocketBind=on", "dataIntegrityChecking=true"] {
+    for line in ["disableServerSocketBind=on", "permittedStartupUsers=root"] {
         check(line).assert_refused(1, &[line, "which Bursar lacks"]);
     }
     check("zkEnableSecurity=false\nzkEnableSecurity=true").assert_refused(1, &["bk.conf:2"]);
+    check("httpServerTrustLoopbak=false").assert_refused(1, &["httpServerTrustLoopback"]);
     check_file("BK_zkEnableSecurity=true", BASE).assert_refused(1, &["BK_zkEnableSecurity"]);
     check("zkEnableSecurity=false\ntlsProviderFactoryClass=\nbookieAuthProviderFactoryClass=null")
         .text();

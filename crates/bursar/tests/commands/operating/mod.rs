@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
 use std::ops::Deref;
+use std::os::fd::OwnedFd;
 
 use bursar_interop::wait_until;
 use bursar_metadata::LedgerMetadata;
@@ -144,12 +145,16 @@ impl Fleet {
     }
 }
 
+/// The user's end of a terminal, and the program's.
+fn terminal() -> (File, OwnedFd) {
+    let user = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
+    grantpt(&user).and_then(|()| unlockpt(&user)).unwrap();
+    let name = ptsname(&user, Vec::new()).unwrap();
+    (user.into(), rustix::fs::open(name, OFlags::RDWR | OFlags::NOCTTY, Mode::empty()).unwrap())
+}
+
 pub fn at_a_terminal(sandbox: &Sandbox, line: &str, typed: &str) -> Outcome {
-    let keyboard = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
-    grantpt(&keyboard).and_then(|()| unlockpt(&keyboard)).unwrap();
-    let name = ptsname(&keyboard, Vec::new()).unwrap();
-    let terminal = rustix::fs::open(name, OFlags::RDWR | OFlags::NOCTTY, Mode::empty()).unwrap();
-    let mut keyboard = File::from(keyboard);
+    let (mut keyboard, terminal) = terminal();
     keyboard.write_all(typed.as_bytes()).unwrap();
     Outcome(sandbox.command(line).stdin(terminal).output().unwrap())
 }

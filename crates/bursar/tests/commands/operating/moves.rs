@@ -1,11 +1,12 @@
 use std::fs::{self, Permissions};
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 
 use bursar_interop::wait_until;
 use bursar_metadata::LedgerState;
 use rustix::process::Signal;
 
-use super::{Fleet, assert_has, failed, numbers, objects, succeeded, texts};
+use super::{Fleet, assert_has, failed, numbers, objects, succeeded, terminal, texts};
 use crate::support::seq;
 
 #[test]
@@ -40,6 +41,22 @@ fn a_drain_is_planned_stopped_sped_up_and_resumed() {
     fleet.ok("decommissionbookie -bookieid a");
     assert!(ids.iter().all(|&id| fleet.fetch(id) == input));
     succeeded(fleet.bursar("status"));
+}
+
+#[test]
+fn at_a_terminal_a_drain_shows_a_bar_with_bytes_and_time_left() {
+    let mut fleet = Fleet::of("a");
+    fleet.store("1,1,1", &[vec![b'x'; 1024], vec![b'\n']].concat().repeat(1000));
+    fleet.add("b", "");
+    let (screen, terminal) = terminal();
+    let line = "TERM=xterm drain a --conf a.conf --rate 200KiB";
+    let mut drain = fleet.command(line).stderr(terminal).spawn().unwrap();
+    let frames = BufReader::new(&screen).split(b'\r').map_while(Result::ok);
+    let mut frames = frames.map(|frame| String::from_utf8(frame).unwrap());
+    let is_shown = frames
+        .any(|frame| ["[=", " of 1000.0 KiB", "s left"].iter().all(|part| frame.contains(part)));
+    drain.kill().and_then(|()| drain.wait()).unwrap();
+    assert!(is_shown);
 }
 
 #[test]
