@@ -120,10 +120,9 @@ fn prometheus_answers_the_queries_of_pulsars_bookie_dashboards() {
         r#"bookie_journal_JOURNAL_SYNC_count{$,success="true"}"#,
         r#"bookie_journal_JOURNAL_ADD_ENTRY_count{$,success="true"}"#,
     ] {
-        assert!(
-            by_pod(&format!("max_over_time(irate({counter}[30s])[5m:100ms])")) > 0.0,
-            "{counter}"
-        );
+        // A counter may rise between only two scrapes, and the subquery must take a step there.
+        let peak = format!("max_over_time(irate({counter}[30s])[2m:20ms])");
+        wait_until(&format!("{counter} has a rate"), || by_pod(&peak) > 0.0);
     }
     let syncs = by_pod(r#"bookie_journal_JOURNAL_SYNC_count{$,success="true"}"#);
     assert!(((LEDGERS * ROUNDS) as f64..added as f64).contains(&syncs), "{syncs} syncs");
