@@ -64,7 +64,7 @@ pub fn describe(job: &JobStatus) -> String {
 /// Starts a job and shows its progress on standard error, until it ends or a signal stops it.
 pub async fn follow(start: impl FnOnce() -> Job, ids: IdFormat) -> Result<Report> {
     let (mut stop, mut job) = (pin!(stop_requested()?), start());
-    let style = ProgressStyle::with_template("[{bar:20}] {wide_msg}")?.progress_chars("=> ");
+    let style = ProgressStyle::with_template("[{wide_bar}] {msg}")?.progress_chars("=> ");
     let bar = ProgressBar::new(1).with_style(style);
     let (mut named, mut logged) = (BTreeMap::new(), Instant::now());
     let outcome = loop {
