@@ -9,6 +9,7 @@ use tokio::sync::mpsc;
 
 use super::output::{Output, append_footer};
 use super::unless_full;
+use crate::blocks::Blocks;
 use crate::disk::BLOCK_BYTES;
 use crate::error::{At, DiskError};
 use crate::format::footer::{self, Summary};
@@ -21,6 +22,8 @@ use crate::store::Shared;
 
 /// A ledger that lies in runs this long reads well enough where it is.
 pub(crate) const LONG_RUN_BYTES: usize = 32 << 10;
+/// A sync can queue behind a read, so a segment is read back in pieces.
+const READ_BYTES: usize = 512 << 10;
 
 /// A segment that takes no more batches.
 pub(crate) struct Closed {
@@ -159,12 +162,24 @@ impl Source {
         let mut chunks = shared.recent.write().lend(closed.file.name.id, closed.len as usize);
         let missing = chunks.first().map_or(closed.len, |chunk| chunk.offset) as usize;
         if missing > 0 {
-            let (bytes, _) = salvage::read_at(&*closed.file.file, 0, missing).await?;
+            let mut bytes = Blocks::with_capacity(missing);
+            for at in (0..missing).step_by(READ_BYTES) {
+                let read =
+                    salvage::read_at(&*closed.file.file, at as u64, READ_BYTES.min(missing - at));
+                let can_wait =
+                    shared.pace.applies_to(READ_BYTES) && closed.file.supply.is_keeping_up();
+                let piece = if can_wait {
+                    shared.pace.give_way(READ_BYTES, read).await
+                } else {
+                    read.await
+                };
+                bytes.extend(&piece?.0);
+            }
             // A torn last batch may claim more blocks than the file has.
             if bytes.len() + BLOCK_BYTES <= missing {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
-            chunks.insert(0, Chunk { offset: 0, weight: bytes.len(), bytes });
+            chunks.insert(0, Chunk { offset: 0, weight: bytes.len(), bytes: bytes.freeze() });
         }
         Ok(Self(chunks))
     }
